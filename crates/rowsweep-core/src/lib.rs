@@ -1,0 +1,36 @@
+//! What every part of rowsweep shares: schemas, rules, families, rows, plans and reports. No I/O.
+
+pub mod calendar;
+mod condition;
+mod error;
+mod family;
+mod lookup;
+mod plan;
+mod relation_spec;
+mod report;
+mod rows;
+mod rows_builder;
+mod rule;
+mod schema;
+mod source;
+mod span;
+mod spec;
+mod value;
+pub mod words;
+
+pub use condition::{Clock, Condition, Key, KeyMatch, Selection};
+pub use error::{Error, ErrorKind, Result};
+pub use family::{Family, Link, Reason, Role, dependency_order};
+pub use plan::{Count, Forecast, Note, Plan, Protocol, RelationForecast, StayForecast};
+pub use relation_spec::RelationSpec;
+pub use report::{Cause, Job, Report, ReportError, RowCounts, Status, Stayed, TableReport};
+pub use rows::{EXACT_COLUMN, Rows};
+pub use rows_builder::{ColumnBuilder, RowsBuilder};
+pub use rule::{Age, KeepLast, Rule, Unit};
+pub use schema::{
+    Category, Column, Event, Firing, Kind, Origin, Privileges, Relation, Schema, Table, TableName, Trigger,
+};
+pub use source::{Identity, Stamp};
+pub use span::{parse_age, parse_duration};
+pub use spec::{Action, FamilySpec, JobSpec, Pace, RestoreSpec, RuleSpec, Triggers};
+pub use value::{Real, Value, hash_values};

@@ -1,0 +1,127 @@
+use std::fmt;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Serialize, Serializer};
+
+use crate::words::number;
+use crate::{Action, Cause, Family, Rule, TableName, Triggers};
+
+/// How a transaction deals with foreign keys.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Protocol {
+    /// The database's checks and cascades are off, and we check whole batches ourselves. The faster one.
+    KeysOff,
+    /// They stay on, so rows are locked top down and deleted bottom up.
+    KeysOn,
+}
+
+/// A number of rows, counted or estimated.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+pub struct Count {
+    pub rows: u64,
+    pub estimated: bool,
+}
+
+impl Count {
+    pub fn exact(rows: u64) -> Self {
+        Self { rows, estimated: false }
+    }
+
+    pub fn estimate(rows: f64) -> Self {
+        Self { rows: rows.round() as u64, estimated: true }
+    }
+}
+
+impl std::ops::Add for Count {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self { rows: self.rows + other.rows, estimated: self.estimated || other.estimated }
+    }
+}
+
+impl fmt::Display for Count {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", if self.estimated { "~" } else { "" }, number(self.rows))
+    }
+}
+
+/// Something that the user should know, and that stops nothing.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Note {
+    pub code: &'static str,
+    pub message: String,
+}
+
+impl Note {
+    pub fn new(code: &'static str, message: impl Into<String>) -> Self {
+        Self { code, message: message.into() }
+    }
+}
+
+/// The rows that would go by one followed relation.
+#[derive(Debug, Clone, Serialize)]
+pub struct RelationForecast {
+    #[serde(flatten)]
+    pub table: TableName,
+    pub relation: String,
+    pub parent: TableName,
+    pub reason: String,
+    #[serde(flatten)]
+    pub count: Count,
+    /// How many of them also refer to a row of a table that stays, by that table.
+    pub other_parents: Vec<(TableName, Count)>,
+}
+
+/// The due roots that one relation would hold back.
+#[derive(Debug, Clone, Serialize)]
+pub struct StayForecast {
+    pub cause: Cause,
+    #[serde(flatten)]
+    pub count: Count,
+    pub message: String,
+}
+
+/// What a sweep of one root table would do.
+#[derive(Debug, Clone, Serialize)]
+pub struct Forecast {
+    #[serde(flatten)]
+    pub table: TableName,
+    pub total: Count,
+    pub due: Count,
+    /// The due roots that nothing holds back.
+    pub going: Count,
+    /// Rows whose time is NULL, zero or unreadable.
+    pub undated: Count,
+    pub relations: Vec<RelationForecast>,
+    pub staying: Vec<StayForecast>,
+}
+
+/// A job, resolved: the value that `plan` prints and that the sweep executes.
+#[derive(Debug, Clone, Serialize)]
+pub struct Plan {
+    pub action: Action,
+    pub database: String,
+    #[serde(serialize_with = "as_text")]
+    pub rule: Rule,
+    pub cutoff: Option<Timestamp>,
+    pub protocol: Protocol,
+    pub triggers: Option<Triggers>,
+    pub workers: usize,
+    pub batch_size: Option<usize>,
+    pub max_rate: Option<u64>,
+    #[serde(skip)]
+    pub max_time: Option<Duration>,
+    #[serde(skip)]
+    pub families: Vec<Family>,
+    /// One for each family.
+    #[serde(rename = "tables")]
+    pub forecasts: Vec<Forecast>,
+    pub notes: Vec<Note>,
+}
+
+fn as_text<S: Serializer>(rule: &Rule, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(rule)
+}

@@ -1,0 +1,245 @@
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::hash::Hash;
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::{Date32Type, Decimal128Type, Float32Type, Float64Type, Int64Type, TimestampMicrosecondType};
+use arrow_array::{
+    Array, ArrayRef, BinaryArray, BooleanArray, Date32Array, Decimal128Array, Float32Array, Float64Array, Int64Array,
+    RecordBatch, StringArray, TimestampMicrosecondArray,
+};
+use arrow_schema::{DataType, SchemaRef, TimeUnit};
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, ErrorKind, Key, Real, Result, Value, hash_values};
+
+/// The last column of every archived table: a JSON object with the values that their typed columns can't hold.
+pub const EXACT_COLUMN: &str = "_rowsweep_exact";
+
+/// Values that their typed column can't hold, by row and column.
+pub(crate) type Misfits = BTreeMap<(usize, usize), Value<'static>>;
+
+/// Some rows of one table, in columns.
+#[derive(Debug, Clone)]
+pub struct Rows {
+    arrays: Vec<ArrayRef>,
+    cells: Vec<Cells>,
+    misfits: Misfits,
+}
+
+/// A column, cast to its array type once rather than for each value.
+#[derive(Debug, Clone)]
+enum Cells {
+    Bool(BooleanArray),
+    Int(Int64Array),
+    Float(Float32Array),
+    Double(Float64Array),
+    Decimal(Decimal128Array, i8),
+    Date(Date32Array),
+    Timestamp(TimestampMicrosecondArray),
+    Text(StringArray),
+    Binary(BinaryArray),
+}
+
+impl Cells {
+    fn new(array: &ArrayRef) -> Result<Self> {
+        Ok(match array.data_type() {
+            DataType::Boolean => Self::Bool(array.as_boolean().clone()),
+            DataType::Int64 => Self::Int(array.as_primitive::<Int64Type>().clone()),
+            DataType::Float32 => Self::Float(array.as_primitive::<Float32Type>().clone()),
+            DataType::Float64 => Self::Double(array.as_primitive::<Float64Type>().clone()),
+            DataType::Decimal128(_, scale) => Self::Decimal(array.as_primitive::<Decimal128Type>().clone(), *scale),
+            DataType::Date32 => Self::Date(array.as_primitive::<Date32Type>().clone()),
+            DataType::Timestamp(TimeUnit::Microsecond, _) => {
+                Self::Timestamp(array.as_primitive::<TimestampMicrosecondType>().clone())
+            }
+            DataType::Utf8 => Self::Text(array.as_string().clone()),
+            DataType::Binary => Self::Binary(array.as_binary().clone()),
+            other => return Err(Error::new(ErrorKind::Damaged, format!("a column has the unknown type {other}"))),
+        })
+    }
+
+    #[inline]
+    fn value(&self, row: usize) -> Value<'_> {
+        match self {
+            Self::Bool(a) if a.is_valid(row) => Value::Bool(a.value(row)),
+            Self::Int(a) if a.is_valid(row) => Value::Int(a.value(row)),
+            Self::Float(a) if a.is_valid(row) => Value::Real(Real::new(a.value(row).into())),
+            Self::Double(a) if a.is_valid(row) => Value::Real(Real::new(a.value(row))),
+            Self::Decimal(a, scale) if a.is_valid(row) => Value::Decimal(a.value(row), *scale),
+            Self::Date(a) if a.is_valid(row) => Value::Date(a.value(row)),
+            Self::Timestamp(a) if a.is_valid(row) => Value::Timestamp(a.value(row)),
+            Self::Text(a) if a.is_valid(row) => Value::Text(Cow::Borrowed(a.value(row).as_bytes())),
+            Self::Binary(a) if a.is_valid(row) => Value::Blob(Cow::Borrowed(a.value(row))),
+            _ => Value::Null,
+        }
+    }
+}
+
+impl PartialEq for Rows {
+    fn eq(&self, other: &Self) -> bool {
+        self.arrays == other.arrays && self.misfits == other.misfits
+    }
+}
+
+impl Rows {
+    pub(crate) fn new(arrays: Vec<ArrayRef>, misfits: Misfits) -> Result<Self> {
+        let cells = arrays.iter().map(Cells::new).collect::<Result<_>>()?;
+        Ok(Self { arrays, cells, misfits })
+    }
+
+    pub fn len(&self) -> usize {
+        self.arrays.first().map_or(0, |array| array.len())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    pub fn width(&self) -> usize {
+        self.arrays.len()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.arrays.iter().map(|array| array.to_data().get_slice_memory_size().unwrap_or(0)).sum()
+    }
+
+    #[inline]
+    pub fn value(&self, row: usize, column: usize) -> Value<'_> {
+        if !self.misfits.is_empty()
+            && let Some(exact) = self.misfits.get(&(row, column))
+        {
+            return exact.borrowed();
+        }
+        self.cells[column].value(row)
+    }
+
+    pub fn values<'a>(&'a self, row: usize, columns: &'a [usize]) -> impl Iterator<Item = Value<'a>> {
+        columns.iter().map(move |&column| self.value(row, column))
+    }
+
+    pub fn key(&self, row: usize, columns: &[usize]) -> Key {
+        self.values(row, columns).map(Value::into_owned).collect()
+    }
+
+    pub fn has_null(&self, row: usize, columns: &[usize]) -> bool {
+        self.values(row, columns).any(|value| value.is_null())
+    }
+
+    /// One hash for each row, over these columns.
+    pub fn hashes(&self, columns: &[usize]) -> Vec<u128> {
+        let mut scratch = Vec::new();
+        (0..self.len()).map(|row| hash_values(self.values(row, columns), &mut scratch)).collect()
+    }
+
+    /// Tells whether two reads gave the same rows in the same order. Rows that were decoded from a file may differ.
+    pub fn digest(&self) -> u128 {
+        let mut hasher = xxhash_rust::xxh3::Xxh3::new();
+        for data in self.arrays.iter().map(|array| array.to_data()) {
+            for buffer in data.buffers().iter().chain(data.nulls().map(|nulls| nulls.buffer())) {
+                buffer.as_slice().hash(&mut hasher);
+            }
+        }
+        self.misfits.hash(&mut hasher);
+        hasher.digest128()
+    }
+
+    /// Only these columns, in this order.
+    pub fn project(&self, columns: &[usize]) -> Self {
+        let misfits = self.misfits.iter().filter_map(|(&(row, column), value)| {
+            columns.iter().position(|&wanted| wanted == column).map(|position| ((row, position), value.clone()))
+        });
+        Self {
+            arrays: columns.iter().map(|&column| self.arrays[column].clone()).collect(),
+            cells: columns.iter().map(|&column| self.cells[column].clone()).collect(),
+            misfits: misfits.collect(),
+        }
+    }
+
+    /// The rows for which `wanted` is true.
+    pub fn filter(&self, wanted: impl Fn(usize) -> bool) -> Result<Self> {
+        let kept: Vec<usize> = (0..self.len()).filter(|&row| wanted(row)).collect();
+        if kept.len() == self.len() {
+            return Ok(self.clone());
+        }
+        let indices = Int64Array::from_iter_values(kept.iter().map(|&row| row as i64));
+        let arrays = arrow_select::take::take_arrays(&self.arrays, &indices, None)?;
+        let misfits = self.misfits.iter().filter_map(|(&(row, column), value)| {
+            kept.binary_search(&row).ok().map(|position| ((position, column), value.clone()))
+        });
+        Self::new(arrays, misfits.collect())
+    }
+
+    /// The rows as a file holds them. `schema` has one field for each column, and then [`EXACT_COLUMN`].
+    pub fn to_batch(&self, schema: &SchemaRef) -> Result<RecordBatch> {
+        let exact = if self.misfits.is_empty() {
+            StringArray::new_null(self.len())
+        } else {
+            (0..self.len()).map(|row| self.exact_json(row, schema)).collect()
+        };
+        let arrays = self.arrays.iter().cloned().chain([Arc::new(exact) as ArrayRef]).collect();
+        Ok(RecordBatch::try_new(schema.clone(), arrays)?)
+    }
+
+    fn exact_json(&self, row: usize, schema: &SchemaRef) -> Option<String> {
+        let of_row = self.misfits.range((row, 0)..(row + 1, 0));
+        let object: BTreeMap<&str, Exact> =
+            of_row.map(|(&(_, column), value)| (schema.field(column).name().as_str(), Exact::from(value))).collect();
+        if object.is_empty() { None } else { serde_json::to_string(&object).ok() }
+    }
+
+    /// The inverse of [`Self::to_batch`].
+    pub fn from_batch(batch: &RecordBatch) -> Result<Self> {
+        let damaged = || Error::new(ErrorKind::Damaged, format!("the column {EXACT_COLUMN} is unreadable"));
+        let (exact, arrays) = batch.columns().split_last().ok_or_else(damaged)?;
+        let exact = exact.as_string_opt::<i32>().ok_or_else(damaged)?;
+        let mut misfits = Misfits::new();
+        if exact.null_count() < exact.len() {
+            for (row, json) in exact.iter().enumerate() {
+                let Some(json) = json else { continue };
+                let object: BTreeMap<String, Exact> = serde_json::from_str(json).map_err(|_| damaged())?;
+                for (field, value) in object {
+                    let column = batch.schema_ref().index_of(&field)?;
+                    misfits.insert((row, column), value.into_value().ok_or_else(damaged)?);
+                }
+            }
+        }
+        Self::new(arrays.to_vec(), misfits)
+    }
+}
+
+/// How [`EXACT_COLUMN`] spells a value. Numbers are strings, since JSON readers round them.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Exact {
+    Integer(String),
+    Real(String),
+    Text(String),
+    TextHex(String),
+    BlobHex(String),
+}
+
+impl From<&Value<'_>> for Exact {
+    fn from(value: &Value<'_>) -> Self {
+        match value {
+            Value::Int(_) => Self::Integer(value.to_string()),
+            Value::Real(_) => Self::Real(value.to_string()),
+            Value::Blob(bytes) => Self::BlobHex(hex::encode(bytes)),
+            Value::Text(bytes) if str::from_utf8(bytes).is_err() => Self::TextHex(hex::encode(bytes)),
+            _ => Self::Text(value.to_string()),
+        }
+    }
+}
+
+impl Exact {
+    fn into_value(self) -> Option<Value<'static>> {
+        Some(match self {
+            Self::Integer(digits) => Value::Int(digits.parse().ok()?),
+            Self::Real(digits) => Value::Real(Real::new(digits.parse().ok()?)),
+            Self::Text(text) => Value::text(text),
+            Self::TextHex(digits) => Value::text(hex::decode(digits).ok()?),
+            Self::BlobHex(digits) => Value::Blob(hex::decode(digits).ok()?.into()),
+        })
+    }
+}

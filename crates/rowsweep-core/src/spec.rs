@@ -1,0 +1,142 @@
+//! A job as the user asks for it. Flags and policy keys are these fields, by the same names.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{RelationSpec, Result, parse_duration};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Action {
+    Move,
+    Copy,
+    Purge,
+}
+
+impl Action {
+    pub fn deletes(self) -> bool {
+        self != Self::Copy
+    }
+
+    pub fn archives(self) -> bool {
+        self != Self::Purge
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Move => "move",
+            Self::Copy => "copy",
+            Self::Purge => "purge",
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[cfg_attr(feature = "clap", derive(clap::ValueEnum))]
+pub enum Triggers {
+    Fire,
+    Skip,
+}
+
+/// Which rows of the root table are due. The parts combine by AND.
+#[derive(Debug, Clone, Default)]
+#[cfg_attr(feature = "clap", derive(clap::Args), command(next_help_heading = "Which rows are due"))]
+pub struct RuleSpec {
+    /// Rows older than this: 90d, '18 months', 7y or ISO 8601
+    #[cfg_attr(feature = "clap", arg(long, value_name = "SPAN"))]
+    pub older_than: Option<String>,
+    /// Rows from before this date or time: 2025-01-01, '2025-01-01 12:00', 2025-01-01T12:00Z
+    #[cfg_attr(feature = "clap", arg(long, value_name = "DATE"))]
+    pub before: Option<String>,
+    /// The column with each row's time. A number column states its unit: clock:seconds, :millis, :micros or :nanos
+    #[cfg_attr(feature = "clap", arg(long, value_name = "COLUMN"))]
+    pub by: Option<String>,
+    /// The zone of times that state none, such as Europe/Berlin [default: UTC]
+    #[cfg_attr(feature = "clap", arg(long, value_name = "ZONE"))]
+    pub timezone: Option<String>,
+    /// Rows that match this condition, in the database's own SQL
+    #[cfg_attr(feature = "clap", arg(long = "where", value_name = "SQL", allow_hyphen_values = true))]
+    pub r#where: Option<String>,
+    /// Spare the newest N rows, by --by or else by key
+    #[cfg_attr(feature = "clap", arg(long, value_name = "N"))]
+    pub keep_last: Option<u64>,
+    /// Count --keep-last within each group of these columns
+    #[cfg_attr(feature = "clap", arg(long, value_name = "COLUMNS"))]
+    pub per: Vec<String>,
+    /// Every row
+    #[cfg_attr(feature = "clap", arg(long))]
+    pub all: bool,
+}
+
+/// Which other rows go with a root row, and which hold it back.
+#[derive(Debug, Clone, Default)]
+#[cfg_attr(feature = "clap", derive(clap::Args), command(next_help_heading = "What goes with them"))]
+pub struct FamilySpec {
+    /// Take these rows along: CHILD[(COLUMNS)[=PARENT(COLUMNS)]] [where SQL]
+    #[cfg_attr(feature = "clap", arg(long, value_name = "RELATION"))]
+    pub with: Vec<String>,
+    /// Let these rows hold their family back
+    #[cfg_attr(feature = "clap", arg(long, value_name = "RELATION"))]
+    pub keep: Vec<String>,
+    /// Take along every dependent table but the root
+    #[cfg_attr(feature = "clap", arg(long))]
+    pub with_all: bool,
+    /// What to do with the tables' own triggers
+    #[cfg_attr(feature = "clap", arg(long))]
+    pub triggers: Option<Triggers>,
+}
+
+/// How hard a job may push.
+#[derive(Debug, Clone, Default)]
+#[cfg_attr(feature = "clap", derive(clap::Args), command(next_help_heading = "Pace"))]
+pub struct Pace {
+    /// Connections that work at once [default: up to 4, as cores and schema allow]
+    #[cfg_attr(feature = "clap", arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=64)))]
+    pub workers: Option<u16>,
+    /// Most root rows in a batch [default: batches size themselves]
+    #[cfg_attr(feature = "clap", arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..)))]
+    pub batch_size: Option<u32>,
+    /// Most rows a second, over all tables
+    #[cfg_attr(feature = "clap", arg(long, value_name = "ROWS", value_parser = clap::value_parser!(u64).range(1..)))]
+    pub max_rate: Option<u64>,
+    /// Start no batch after this long. The next run goes on from there
+    #[cfg_attr(feature = "clap", arg(long, value_name = "SPAN"))]
+    pub max_time: Option<String>,
+}
+
+/// A sweep of one table.
+#[derive(Debug, Clone)]
+pub struct JobSpec {
+    pub action: Action,
+    pub table: String,
+    pub rule: RuleSpec,
+    pub family: FamilySpec,
+    pub pace: Pace,
+}
+
+impl JobSpec {
+    /// Finds what is wrong whatever the database holds.
+    pub fn check(&self) -> Result<()> {
+        self.rule.cutoff(jiff::Timestamp::now())?;
+        self.pace.max_time.as_deref().map(parse_duration).transpose()?;
+        self.family.with.iter().chain(&self.family.keep).try_for_each(|text| text.parse::<RelationSpec>().map(drop))
+    }
+}
+
+/// Putting archived rows back.
+#[derive(Debug, Clone, Default)]
+#[cfg_attr(feature = "clap", derive(clap::Args))]
+pub struct RestoreSpec {
+    /// Only the rows of this run, as `show` lists it
+    #[cfg_attr(feature = "clap", arg(long, value_name = "ID"))]
+    pub run: Option<String>,
+    /// What to do with the tables' own triggers
+    #[cfg_attr(feature = "clap", arg(long))]
+    pub triggers: Option<Triggers>,
+    /// Also load rows whose parent is missing, as it may have been when they were archived
+    #[cfg_attr(feature = "clap", arg(long))]
+    pub allow_orphans: bool,
+    /// Connections that work at once [default: up to 4, as cores and schema allow]
+    #[cfg_attr(feature = "clap", arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=64)))]
+    pub workers: Option<u16>,
+}

@@ -1,0 +1,64 @@
+//! Small pieces of wording that messages share.
+
+/// `1234567` as `1,234,567`.
+pub fn number(n: u64) -> String {
+    let digits = n.to_string();
+    let mut grouped = String::new();
+    for (position, digit) in digits.chars().enumerate() {
+        if position > 0 && (digits.len() - position).is_multiple_of(3) {
+            grouped.push(',');
+        }
+        grouped.push(digit);
+    }
+    grouped
+}
+
+/// `1 row`, `2 rows`, `2 batches`.
+pub fn counted(n: u64, noun: &str) -> String {
+    let ending = match n {
+        1 => "",
+        _ if noun.ends_with("ch") => "es",
+        _ => "s",
+    };
+    format!("{} {noun}{ending}", number(n))
+}
+
+/// The candidate that `typed` is most likely a misspelling of.
+pub fn nearest<T>(typed: &str, candidates: impl IntoIterator<Item = T>, name: impl Fn(&T) -> &str) -> Option<T> {
+    let typed = typed.to_lowercase();
+    candidates
+        .into_iter()
+        .map(|candidate| (strsim::jaro_winkler(&typed, &name(&candidate).to_lowercase()), candidate))
+        .filter(|(likeness, _)| *likeness > 0.75)
+        .reduce(|best, next| if next.0 > best.0 { next } else { best })
+        .map(|(_, candidate)| candidate)
+}
+
+/// An argument as one would type it in a POSIX shell.
+pub fn argument(text: &str) -> String {
+    let plain = |c: char| c.is_alphanumeric() || "_-./:=,".contains(c);
+    if !text.is_empty() && text.chars().all(plain) {
+        text.to_owned()
+    } else {
+        format!("'{}'", text.replace('\'', "'\\''"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_are_grouped_and_nouns_agree() {
+        assert_eq!([0, 999, 1000, 1_234_567].map(number), ["0", "999", "1,000", "1,234,567"]);
+        assert_eq!(counted(1, "row"), "1 row");
+        assert_eq!(counted(2, "batch"), "2 batches");
+    }
+
+    #[test]
+    fn only_a_near_name_is_suggested() {
+        let names = ["orders", "order_lines", "customers"];
+        assert_eq!(nearest("ordres", names, |name| name), Some("orders"));
+        assert_eq!(nearest("zebra", names, |name| name), None);
+    }
+}

@@ -1,0 +1,201 @@
+//! Databases, behind two primitive traits. Traversal and both locking protocols are written once, above them.
+//!
+//! A new engine is a folder that implements [`Database`], [`Session`] and `sql::Dialect`, and a line in [`open`].
+
+mod postgres;
+mod query;
+mod sql;
+mod sqlite;
+mod user_sql;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use rowsweep_core::{
+    Column, Error, Identity, Note, Protocol, Result, Rows, Schema, Selection, Stamp, Table, TableName,
+};
+
+pub use query::{Lock, Query};
+pub use user_sql::UserSql;
+
+/// Opens the database at a URL, or the SQLite file at a path. It never creates one.
+pub fn open(location: &str) -> Result<Box<dyn Database>> {
+    match location.split_once("://") {
+        Some(("postgresql" | "postgres", _)) => Ok(Box::new(postgres::Postgres::open(location)?)),
+        Some((scheme, _)) => Err(Error::usage(format!("{scheme}:// is not a kind of database that rowsweep knows"))
+            .remedy("Give a postgresql:// URL, or the path of a SQLite file.")),
+        None if location.contains("password=") => {
+            Err(Error::usage("a connection string of keywords is not a database")
+                .remedy("Write it as a postgresql:// URL."))
+        }
+        None => Ok(Box::new(sqlite::Sqlite::open(location)?)),
+    }
+}
+
+/// What a database, and our role in it, allow.
+#[derive(Debug, Clone)]
+pub struct Abilities {
+    /// Why keys can't be switched off, as the statement that would allow it.
+    pub keys_off_needs: Option<String>,
+    /// Whether triggers can fire while keys are off.
+    pub triggers_fire_with_keys_off: bool,
+    /// Why side effects can't be seen, which the keys-on protocol relies on.
+    pub blind_to_side_effects: Option<String>,
+    /// Why nothing can be written, if so.
+    pub read_only: Option<String>,
+    /// Whether a write transaction stops every other writer.
+    pub one_writer: bool,
+    /// How many workers are of use.
+    pub most_workers: usize,
+}
+
+/// Holds a table for one job until it is dropped, or until the process dies.
+pub type JobLock = Box<dyn Send + Sync>;
+
+pub trait Database: Send + Sync {
+    fn identity(&self) -> &Identity;
+
+    fn abilities(&self) -> &Abilities;
+
+    fn connect(&self) -> Result<Box<dyn Session>>;
+
+    /// Claims a table, or returns `None` if another job has.
+    fn lock_job(&self, table: &TableName) -> Result<Option<JobLock>>;
+
+    /// How long a batch should hold its locks, as things stand.
+    fn hold_target(&self) -> Duration;
+
+    /// Accepts one condition and nothing more: no second statement, and no way out of the parentheses around it.
+    fn check_condition(&self, sql: &str) -> Result<UserSql>;
+
+    fn index_statement(&self, table: &Table, columns: &[String]) -> String;
+
+    fn grant_statement(&self, privilege: &str, table: &Table) -> String;
+
+    /// What becomes of the space that deleted rows took.
+    fn space_advice(&self, tables: &[Arc<Table>]) -> String;
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    /// Each statement sees what is committed.
+    Read,
+    /// Every statement sees the same moment.
+    Snapshot,
+    Delete(Protocol),
+    Load(Protocol),
+}
+
+impl Access {
+    fn protocol(self) -> Option<Protocol> {
+        match self {
+            Self::Delete(protocol) | Self::Load(protocol) => Some(protocol),
+            Self::Read | Self::Snapshot => None,
+        }
+    }
+}
+
+/// A transaction to begin. It fails unless each table named is as it was described, and keeps them so.
+#[derive(Debug, Clone)]
+pub struct Transaction {
+    pub access: Access,
+    pub skip_triggers: bool,
+    /// The tables that it is about. The first is the root.
+    pub tables: Vec<Arc<Table>>,
+    /// Tables that it only looks into.
+    pub watched: Vec<Arc<Table>>,
+}
+
+impl Transaction {
+    pub fn reading(tables: &[Arc<Table>]) -> Self {
+        Self { access: Access::Read, skip_triggers: false, tables: tables.to_vec(), watched: Vec::new() }
+    }
+
+    fn all_tables(&self) -> impl Iterator<Item = &Arc<Table>> {
+        self.tables.iter().chain(&self.watched)
+    }
+}
+
+/// Receives rows in chunks of bounded size.
+pub type Sink<'a> = &'a mut dyn FnMut(Rows) -> Result<()>;
+
+/// Rows to insert into one table.
+pub struct Load<'a> {
+    pub table: &'a Arc<Table>,
+    pub columns: &'a [Column],
+    /// Which of `columns` an index finds the rows by again. Empty if none does.
+    pub finder: &'a [usize],
+    pub chunks: Box<dyn Iterator<Item = Result<Rows>> + 'a>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Estimate {
+    pub rows: u64,
+    /// Whether the rows can be found without reading the whole table.
+    pub indexed: bool,
+}
+
+/// What the current transaction did to one table.
+#[derive(Debug, Clone)]
+pub struct Change {
+    pub table: TableName,
+    pub inserted: u64,
+    pub updated: u64,
+    pub deleted: u64,
+}
+
+/// What the database says of an earlier transaction.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Fate {
+    Committed,
+    Undone,
+    Unknown,
+}
+
+/// One connection. Everything after `begin` needs a transaction.
+pub trait Session: Send {
+    fn describe(&mut self) -> Result<Schema>;
+
+    /// Returns once no batch that has begun on this root table is still open.
+    fn wait_for_batches(&mut self, root: &TableName) -> Result<()>;
+
+    /// Fails with `TableBusy` rather than wait long.
+    fn begin(&mut self, transaction: &Transaction) -> Result<()>;
+
+    /// A failure of kind `Connection` leaves the outcome in doubt. Any other means that nothing was committed.
+    fn commit(&mut self) -> Result<()>;
+
+    fn rollback(&mut self);
+
+    /// A number that two transactions share only if no other program committed between their starts.
+    fn quiet_mark(&self) -> Option<u64>;
+
+    fn read(&mut self, query: &Query, sink: Sink) -> Result<()>;
+
+    fn count(&mut self, selection: &Selection) -> Result<u64>;
+
+    fn estimate(&mut self, selection: &Selection) -> Result<Estimate>;
+
+    /// Who else will see deletes from these tables.
+    fn observers(&mut self, tables: &[Arc<Table>]) -> Result<Vec<Note>>;
+
+    /// Deletes the rows, and hands over these columns of exactly those rows.
+    fn delete(&mut self, selection: &Selection, columns: &[Column], sink: Sink) -> Result<()>;
+
+    /// Deletes the selections as if at once, so that they may refer to each other. Returns how many rows each had.
+    fn delete_unseen(&mut self, selections: &[Selection]) -> Result<Vec<u64>>;
+
+    /// Inserts the loads as if at once, then hands over the rows as they were stored, each with its load's place.
+    fn load(&mut self, loads: &mut [Load], stored: &mut dyn FnMut(usize, Rows) -> Result<()>) -> Result<()>;
+
+    /// Moves the table's sequences past the values that were loaded.
+    fn advance_sequences(&mut self, table: &Table) -> Result<()>;
+
+    /// Everything that a keys-on transaction has changed so far, deferred effects included.
+    fn changes(&mut self) -> Result<Vec<Change>>;
+
+    fn stamp(&mut self, root: &Table) -> Result<Stamp>;
+
+    /// Only meaningful for a stamp of the current epoch, except that `Undone` always is.
+    fn fate(&mut self, stamp: &Stamp) -> Result<Fate>;
+}

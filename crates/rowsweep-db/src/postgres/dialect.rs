@@ -1,0 +1,189 @@
+use std::fmt::Write;
+
+use jiff::Timestamp;
+use rowsweep_core::{Category, Clock, Column, KeyMatch, Kind, Table, TableName, Value};
+
+use crate::Lock;
+use crate::sql::{Dialect, KEY_PLACE, KEYS, double_quoted, key_column, list};
+
+pub(super) struct PostgresDialect;
+
+pub(super) fn qualified(name: &TableName) -> String {
+    format!("{}.{}", double_quoted(name.schema.as_deref().unwrap_or("public")), double_quoted(&name.name))
+}
+
+/// A name for statements that people read: quoted only if it might need to be.
+pub(super) fn readable(name: &str) -> String {
+    let plain = name.starts_with(|c: char| c.is_ascii_lowercase())
+        && name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '_')
+        && !["order", "user", "group", "table", "references", "from", "to", "end", "check"].contains(&name);
+    if plain { name.to_owned() } else { double_quoted(name) }
+}
+
+pub(super) fn readable_name(name: &TableName) -> String {
+    match name.schema.as_deref() {
+        None | Some("public") => readable(&name.name),
+        Some(schema) => format!("{}.{}", readable(schema), readable(&name.name)),
+    }
+}
+
+/// A string constant that means these bytes, whatever the session's settings.
+pub(super) fn string(bytes: impl AsRef<[u8]>) -> String {
+    let mut sql = String::from("E'");
+    for chunk in bytes.as_ref().utf8_chunks() {
+        sql += &chunk.valid().replace('\\', "\\\\").replace('\'', "''");
+        for byte in chunk.invalid() {
+            let _ = write!(sql, "\\x{byte:02x}");
+        }
+    }
+    sql + "'"
+}
+
+pub(super) fn regclass(name: &TableName) -> String {
+    format!("{}::regclass", string(qualified(name)))
+}
+
+/// Text and other types have no operator between them, yet an id kept as text is common where there is no key.
+fn compared_as_text(column: &Column, key: &Column) -> bool {
+    (column.category == Category::Text) != (key.category == Category::Text)
+}
+
+/// One column of the keys as an array, and the cast that its elements still need.
+fn key_array(keys: &KeyMatch, at: usize) -> (String, String) {
+    let key = &keys.key_columns[at];
+    let (mut array, mut text) = (vec![b'{'], Vec::new());
+    for value in keys.keys.iter().map(|key| &key[at]) {
+        if let Value::Int(_) | Value::Null = value {
+            value.write_text(&mut array);
+        } else {
+            text.clear();
+            value.write_text(&mut text);
+            array.push(b'"');
+            for &byte in &text {
+                if byte == b'"' || byte == b'\\' {
+                    array.push(b'\\');
+                }
+                array.push(byte);
+            }
+            array.push(b'"');
+        }
+        array.push(b',');
+    }
+    array.pop_if(|last| *last == b',');
+    array.push(b'}');
+    let (element, cast) = if compared_as_text(&keys.columns[at], key) {
+        ("text", String::new())
+    } else if key.base_type.ends_with("[]") {
+        ("text", format!("::{}", key.base_type))
+    } else {
+        (key.base_type.as_str(), String::new())
+    };
+    (format!("{}::{element}[]", string(array)), cast)
+}
+
+impl Dialect for PostgresDialect {
+    fn table(&self, table: &Table) -> String {
+        format!("{}{}", if table.partitioned { "" } else { "ONLY " }, qualified(&table.name))
+    }
+
+    fn table_with_heirs(&self, table: &Table, member: &Table) -> (String, String) {
+        let is_member =
+            if member.partitioned { "TRUE".to_owned() } else { format!("tableoid = {}", regclass(&member.name)) };
+        (qualified(&table.name), is_member)
+    }
+
+    fn output(&self, sql: String, column: &Column) -> String {
+        let cast = match (column.kind, column.base_type.as_str()) {
+            (Kind::Int, "smallint" | "integer" | "bigint") | (Kind::Text, "text" | "character varying" | "bpchar") => {
+                return sql;
+            }
+            // concat calls the type's own output function, which a cast to text need not. IS NULL would also be
+            // true of a composite whose fields all are.
+            (Kind::Text, _) => return format!("CASE WHEN num_nulls({sql}) = 0 THEN concat({sql}) END"),
+            (Kind::Int, _) => "int8",
+            (Kind::Bool, _) => "bool",
+            (Kind::Float, _) => "float4",
+            (Kind::Double, _) => "float8",
+            (Kind::Decimal(..), _) => "numeric",
+            (Kind::Date, _) => "date",
+            (Kind::Timestamp, _) => "timestamp",
+            (Kind::TimestampTz, _) => "timestamptz",
+            (Kind::Binary, _) => "bytea",
+        };
+        format!("{sql}::{cast}")
+    }
+
+    fn literal(&self, value: &Value, column: &Column) -> String {
+        let mut text = Vec::new();
+        value.write_text(&mut text);
+        format!("{}::{}", string(text), column.base_type)
+    }
+
+    fn compared(&self, sql: String, column: &Column, key: &Column) -> String {
+        match &key.collation {
+            _ if compared_as_text(column, key) => format!("{sql}::text"),
+            Some(collation) if key.collation != column.collation => format!("{sql} COLLATE {collation}"),
+            // A domain over an enum has no operators of its own.
+            _ if column.category == Category::Other && column.sql_type != column.base_type => {
+                format!("{sql}::{}", column.base_type)
+            }
+            _ => sql,
+        }
+    }
+
+    fn in_keys(&self, compared: &[String], keys: &KeyMatch, indexed: bool) -> String {
+        let any = || {
+            Some(key_array(keys, 0))
+                .filter(|(_, cast)| cast.is_empty())
+                .map(|(array, _)| format!("{} = ANY({array})", compared[0]))
+        };
+        let semi_join = || {
+            format!(
+                "({}) IN (SELECT {} FROM {})",
+                compared.join(", "),
+                list(0..compared.len(), key_column),
+                self.keys_table(keys)
+            )
+        };
+        match compared {
+            // Without an index, version 13 would search the array for each row. A join hashes it.
+            [_] if indexed => any().unwrap_or_else(semi_join),
+            // Only ANY makes a scan by address.
+            _ if keys.columns[0].address.is_some() => {
+                any().into_iter().chain([semi_join()]).collect::<Vec<_>>().join(" AND ")
+            }
+            _ => semi_join(),
+        }
+    }
+
+    fn keys_table(&self, keys: &KeyMatch) -> String {
+        let (arrays, casts): (Vec<_>, Vec<_>) = (0..keys.columns.len()).map(|at| key_array(keys, at)).unzip();
+        format!(
+            "(SELECT {}, place - 1 AS {KEY_PLACE} FROM unnest({}) WITH ORDINALITY AS k({}, place)) AS {KEYS}",
+            list(casts.iter().enumerate(), |(at, cast)| format!("k{at}{cast} AS {}", key_column(at))),
+            arrays.join(", "),
+            list(0..casts.len(), |at| format!("k{at}")),
+        )
+    }
+
+    fn time_before(&self, sql: &str, clock: &Clock, cutoff: Timestamp, _roughly: bool) -> String {
+        let cutoff = match clock.column.kind {
+            Kind::TimestampTz => format!("timestamptz '{cutoff}'"),
+            _ => format!("timestamp '{}'", clock.zone.to_datetime(cutoff)),
+        };
+        format!("{sql} < {cutoff} AND {sql} > '-infinity' AND {sql} <> '0001-01-01'")
+    }
+
+    /// The first day of year 1 is what Go and .NET write for a time that was never set.
+    fn time_undated(&self, sql: &str, _clock: &Clock) -> String {
+        format!("{sql} IS NULL OR {sql} IN ('-infinity', '0001-01-01')")
+    }
+
+    fn lock_clause(&self, lock: Lock, alias: &str) -> String {
+        match lock {
+            Lock::Exclusive => format!(" FOR UPDATE OF {alias} NOWAIT"),
+            Lock::ExclusiveOrSkip => format!(" FOR UPDATE OF {alias} SKIP LOCKED"),
+            Lock::Referenced => format!(" FOR KEY SHARE OF {alias} NOWAIT"),
+        }
+    }
+}

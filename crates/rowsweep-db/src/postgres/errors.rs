@@ -1,0 +1,33 @@
+use std::error::Error as _;
+
+use rowsweep_core::{Error, ErrorKind};
+
+/// The innermost reason, since the driver's own message is only a category.
+pub(super) fn cause(error: &tokio_postgres::Error) -> String {
+    error.source().map_or_else(|| error.to_string(), ToString::to_string)
+}
+
+/// Maps every error of the server and the driver to its kind.
+pub(super) fn classify(error: tokio_postgres::Error) -> Error {
+    let Some(server) = error.as_db_error() else {
+        let lost = error.is_closed() || error.source().is_some_and(|source| source.is::<std::io::Error>());
+        return Error::new(if lost { ErrorKind::Connection } else { ErrorKind::Database }, cause(&error));
+    };
+    let code = server.code().code();
+    let kind = match code {
+        "55P03" | "40P01" | "40001" => ErrorKind::RowBusy,
+        "57014" => ErrorKind::TooSlow,
+        "23503" | "23001" => ErrorKind::Referenced,
+        "23505" | "23P01" => ErrorKind::Duplicate,
+        "42501" => ErrorKind::Refused,
+        "57P01" | "57P02" | "57P03" | "53300" | "25P03" => ErrorKind::Connection,
+        _ if code.starts_with("08") => ErrorKind::Connection,
+        _ => ErrorKind::Database,
+    };
+    Error {
+        kind,
+        message: server.message().to_owned(),
+        remedy: server.hint().map(str::to_owned),
+        native_code: Some(code.to_owned()),
+    }
+}

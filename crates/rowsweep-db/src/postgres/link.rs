@@ -1,0 +1,83 @@
+//! One connection, driven from the calling thread.
+
+use std::time::Duration;
+
+use rowsweep_core::{Error, ErrorKind, Result};
+use tokio::runtime::Runtime;
+use tokio_postgres::config::Host;
+use tokio_postgres::{Client, Config, NoTls, Row, SimpleQueryMessage};
+
+use super::errors::{cause, classify};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Where and how to connect.
+pub(super) struct Target {
+    config: Config,
+}
+
+impl Target {
+    pub fn parse(url: &str) -> Result<Self> {
+        let mut config: Config =
+            url.parse().map_err(|error| Error::usage(format!("the PostgreSQL URL is not valid: {}", cause(&error))))?;
+        if config.get_application_name().is_none() {
+            config.application_name("rowsweep");
+        }
+        Ok(Self { config })
+    }
+
+    /// The server, for people.
+    pub fn place(&self) -> String {
+        let host = match self.config.get_hosts().first() {
+            Some(Host::Tcp(name)) => name.clone(),
+            Some(Host::Unix(folder)) => folder.display().to_string(),
+            None => "no host".to_owned(),
+        };
+        format!("{host}:{}", self.config.get_ports().first().unwrap_or(&5432))
+    }
+}
+
+pub(super) struct Link {
+    pub client: Client,
+    runtime: Runtime,
+}
+
+impl Link {
+    pub fn connect(target: &Target) -> Result<Self> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let context = format!("could not connect to PostgreSQL at {}", target.place());
+        let limit = target.config.get_connect_timeout().copied().unwrap_or(CONNECT_TIMEOUT);
+        let (client, connection) = runtime
+            .block_on(async { tokio::time::timeout(limit, target.config.connect(NoTls)).await })
+            .map_err(|_| Error::new(ErrorKind::Connection, format!("{context}: no answer in {limit:?}")))?
+            .map_err(|error| classify(error).context(&context))?;
+        runtime.spawn(connection);
+        Ok(Self { client, runtime })
+    }
+
+    pub fn wait<T>(&self, work: impl Future<Output = T>) -> T {
+        self.runtime.block_on(work)
+    }
+
+    /// Runs statements that hold no SQL of the user's.
+    pub fn run(&self, statements: &str) -> Result<()> {
+        self.wait(self.client.batch_execute(statements)).map_err(classify)
+    }
+
+    /// As `run`, in one round trip, and returns every row as text. NULL is empty.
+    pub fn texts(&self, statements: &str) -> Result<Vec<Vec<String>>> {
+        let messages = self.wait(self.client.simple_query(statements)).map_err(classify)?;
+        let rows = messages.iter().filter_map(|message| match message {
+            SimpleQueryMessage::Row(row) => {
+                Some((0..row.len()).map(|at| row.get(at).unwrap_or("").to_owned()).collect())
+            }
+            _ => None,
+        });
+        Ok(rows.collect())
+    }
+
+    /// Runs one statement. The server refuses a second, so this is safe for the user's SQL.
+    pub fn query(&self, statement: &str) -> Result<Vec<Row>> {
+        self.wait(self.client.query_typed(statement, &[])).map_err(classify)
+    }
+}

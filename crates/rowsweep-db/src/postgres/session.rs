@@ -1,0 +1,306 @@
+use std::collections::HashMap;
+use std::pin::pin;
+use std::sync::Arc;
+
+use futures_util::TryStreamExt;
+use rowsweep_core::{
+    Column, Error, ErrorKind, Kind, Note, Protocol, Result, Rows, Schema, Selection, Stamp, Table, TableName,
+};
+
+use super::copy_out::Decoder;
+use super::dialect::{PostgresDialect, qualified, regclass, string};
+use super::errors::classify;
+use super::job_lock::lock_number;
+use super::link::{Link, Target};
+use super::{catalog, copy_in, observers};
+use crate::sql::{Dialect, Statement, double_quoted, list};
+use crate::{Access, Change, Estimate, Fate, Load, Query, Session, Sink, Transaction};
+
+/// Settings are all local to the transaction, since a pooler shares sessions. These pin how values are spelled,
+/// and turn rows that row-level security would hide into an error.
+const PINNED: &str = "SET LOCAL DateStyle = 'ISO, YMD'; SET LOCAL IntervalStyle = postgres; SET LOCAL TimeZone = 'UTC'; \
+    SET LOCAL extra_float_digits = 3; SET LOCAL bytea_output = hex; SET LOCAL lc_monetary = 'C'; \
+    SET LOCAL xmloption = content; SET LOCAL array_nulls = on; SET LOCAL standard_conforming_strings = on; \
+    SET LOCAL row_security = off; SET LOCAL jit = off; SET LOCAL max_parallel_workers_per_gather = 0;";
+
+/// Frees the locks of a client that has stopped talking, or stopped reading.
+pub(super) const FROZEN_CLIENT_LIMITS: &str =
+    "SET LOCAL idle_in_transaction_session_timeout = '15s'; SET LOCAL tcp_user_timeout = '15s';";
+
+const CHANGES: &str = "SELECT schemaname, relname, n_tup_ins, n_tup_upd, n_tup_del FROM pg_stat_xact_user_tables \
+    WHERE n_tup_ins + n_tup_upd + n_tup_del > 0";
+
+pub(super) struct PostgresSession {
+    target: Arc<Target>,
+    raw_text: bool,
+    /// Dropped to abandon a statement, and made again when a transaction begins.
+    link: Option<Link>,
+    in_transaction: bool,
+    /// The statistics' counters carry over from earlier transactions.
+    changes_at_start: HashMap<TableName, Change>,
+}
+
+impl PostgresSession {
+    pub fn new(target: Arc<Target>, raw_text: bool) -> Self {
+        Self { target, raw_text, link: None, in_transaction: false, changes_at_start: HashMap::new() }
+    }
+
+    pub fn link(&self) -> Result<&Link> {
+        self.link.as_ref().ok_or_else(|| Error::new(ErrorKind::Connection, "the connection to PostgreSQL was closed"))
+    }
+
+    /// The connection for a new transaction.
+    fn start(&mut self) -> Result<&Link> {
+        self.in_transaction = true;
+        if self.link.as_ref().is_none_or(|link| link.client.is_closed()) {
+            self.link = Some(Link::connect(&self.target)?);
+        }
+        self.link()
+    }
+
+    /// Runs a statement that returns rows, through binary COPY.
+    pub fn stream(&mut self, sql: &str, kinds: Vec<Kind>, sink: Sink) -> Result<()> {
+        let link = self.link()?;
+        let statement = format!("COPY ({sql}) TO STDOUT (FORMAT binary)");
+        let mut messages = pin!(link.wait(link.client.copy_out(&statement)).map_err(classify)?);
+        let mut decoder = Decoder::new(kinds);
+        loop {
+            let chunk = link.wait(async {
+                while let Some(message) = messages.try_next().await.map_err(classify)? {
+                    if let Some(rows) = decoder.push(&message)? {
+                        return Ok(Some(rows));
+                    }
+                }
+                Ok::<_, Error>(None)
+            })?;
+            let Some(rows) = chunk else { return decoder.finish()?.map_or(Ok(()), sink) };
+            if let Err(error) = sink(rows) {
+                // Reading the rest would hold the locks for as long as the statement runs.
+                self.link = None;
+                return Err(error);
+            }
+        }
+    }
+
+    fn opening(&self, transaction: &Transaction) -> String {
+        let mut sql = match transaction.access {
+            Access::Read => "BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY; SET LOCAL lock_timeout = '10s';",
+            Access::Snapshot => "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL lock_timeout = '10s';",
+            // With any real wait, the application is the one that loses the deadlock. 0 would wait for ever.
+            Access::Delete(_) => "BEGIN ISOLATION LEVEL READ COMMITTED READ WRITE; SET LOCAL lock_timeout = '1ms';",
+            // Inserts queue for the lock that extends a table, which nobody holds while waiting for us.
+            Access::Load(_) => "BEGIN ISOLATION LEVEL READ COMMITTED READ WRITE; SET LOCAL lock_timeout = '200ms';",
+        }
+        .to_owned();
+        sql += PINNED;
+        if self.raw_text {
+            sql += "SET LOCAL client_encoding = SQL_ASCII;";
+        }
+        if transaction.access != Access::Read {
+            // For one batch a whole scan can look cheaper than its index. For all batches together it never is.
+            sql += "SET LOCAL enable_seqscan = off;";
+        }
+        let protocol = transaction.access.protocol();
+        if protocol.is_some() {
+            sql += FROZEN_CLIENT_LIMITS;
+        }
+        if protocol == Some(Protocol::KeysOff) {
+            sql += "SET LOCAL session_replication_role = replica;";
+        }
+        // The locks keep DDL out. They come before the first query, as a snapshot older than a rewrite sees no rows.
+        let mode = if protocol.is_some() { "ROW EXCLUSIVE" } else { "ACCESS SHARE" };
+        for (tables, mode) in [(&transaction.tables, mode), (&transaction.watched, "ACCESS SHARE")] {
+            if !tables.is_empty() {
+                sql += &format!("LOCK {} IN {mode} MODE NOWAIT;", list(tables, |table| PostgresDialect.table(table)));
+            }
+        }
+        for table in transaction.all_tables() {
+            sql += &format!("SELECT {} FROM pg_class c WHERE c.oid = {};", catalog::VERSION, regclass(&table.name));
+        }
+        if let (Some(root), Some(_)) = (transaction.tables.first(), protocol) {
+            sql += &format!("SELECT pg_try_advisory_xact_lock_shared({});", lock_number("batch", &root.name));
+            sql += "SELECT FROM set_config('synchronous_commit', \
+                    replace(current_setting('synchronous_commit'), 'off', 'on'), true);";
+        }
+        sql
+    }
+
+    fn counters(&self, statements: &str) -> Result<Vec<Change>> {
+        let rows = self.link()?.texts(statements)?;
+        let changes = rows.into_iter().filter_map(|row| {
+            let [schema, name, inserted, updated, deleted] = <[String; 5]>::try_from(row).ok()?;
+            let table = TableName { schema: Some(schema), name };
+            Some(Change {
+                table,
+                inserted: inserted.parse().ok()?,
+                updated: updated.parse().ok()?,
+                deleted: deleted.parse().ok()?,
+            })
+        });
+        Ok(changes.collect())
+    }
+
+    fn numbers(&self, statement: &str) -> Result<Vec<u64>> {
+        let rows = self.link()?.query(statement)?;
+        let values = rows.iter().flat_map(|row| (0..row.len()).map(|at| row.try_get::<_, i64>(at)));
+        values.map(|value| value.map(i64::unsigned_abs).map_err(classify)).collect()
+    }
+}
+
+impl Session for PostgresSession {
+    fn describe(&mut self) -> Result<Schema> {
+        let link = self.start()?;
+        link.run("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL jit = off")?;
+        let schema = catalog::describe(link);
+        self.rollback();
+        schema
+    }
+
+    fn observers(&mut self, tables: &[Arc<Table>]) -> Result<Vec<Note>> {
+        observers::notes(self.link()?, tables)
+    }
+
+    fn wait_for_batches(&mut self, root: &TableName) -> Result<()> {
+        let number = lock_number("batch", root);
+        let waited = self
+            .start()?
+            .run(&format!("BEGIN; SET LOCAL lock_timeout = '30s'; SELECT pg_advisory_xact_lock({number})"));
+        self.rollback();
+        waited.map_err(|error| error.context(format!("a batch of an earlier job on {root} is still open")))
+    }
+
+    fn begin(&mut self, transaction: &Transaction) -> Result<()> {
+        let opening = self.opening(transaction);
+        let answers = self.start()?.texts(&opening).map_err(|error| match error.native_code.as_deref() {
+            Some("55P03") => Error { kind: ErrorKind::TableBusy, ..error },
+            Some("42P01") => Error::schema_changed("a table").context(error.message),
+            _ => error,
+        })?;
+        let mut answers = answers.into_iter().flatten();
+        if let Some(changed) = transaction.all_tables().find(|table| answers.next().as_ref() != Some(&table.version)) {
+            return Err(Error::schema_changed(&changed.name));
+        }
+        if answers.next().is_some_and(|locked| locked != "t") {
+            return Err(Error::new(ErrorKind::TableBusy, "another job is checking this table's last batches"));
+        }
+        if transaction.access == Access::Delete(Protocol::KeysOn) {
+            self.changes_at_start =
+                self.counters(CHANGES)?.into_iter().map(|change| (change.table.clone(), change)).collect();
+        }
+        Ok(())
+    }
+
+    fn commit(&mut self) -> Result<()> {
+        // COMMIT quietly rolls back a transaction that has failed. Any other statement reports it.
+        self.link()?.run("SET LOCAL lock_timeout = '1s'; COMMIT")?;
+        self.in_transaction = false;
+        Ok(())
+    }
+
+    fn rollback(&mut self) {
+        if std::mem::take(&mut self.in_transaction)
+            && self.link.as_ref().is_some_and(|link| link.run("ROLLBACK").is_err())
+        {
+            self.link = None;
+        }
+    }
+
+    fn quiet_mark(&self) -> Option<u64> {
+        None
+    }
+
+    fn read(&mut self, query: &Query, sink: Sink) -> Result<()> {
+        self.stream(&Statement::select(&PostgresDialect, query), query.kinds(), sink)
+    }
+
+    fn count(&mut self, selection: &Selection) -> Result<u64> {
+        Ok(self
+            .numbers(&format!("SELECT count(*) {}", Statement::new(&PostgresDialect, selection).source()))?
+            .iter()
+            .sum())
+    }
+
+    fn estimate(&mut self, selection: &Selection) -> Result<Estimate> {
+        let rows =
+            self.link()?.query(&format!("EXPLAIN SELECT {}", Statement::new(&PostgresDialect, selection).source()))?;
+        let lines: Vec<&str> = rows.iter().filter_map(|row| row.try_get(0).ok()).collect();
+        let estimated = lines.first().and_then(|line| line.rsplit_once(" rows=")?.1.split(' ').next()?.parse().ok());
+        Ok(Estimate { rows: estimated.unwrap_or(0), indexed: !lines.iter().any(|line| line.contains("Seq Scan on ")) })
+    }
+
+    fn delete(&mut self, selection: &Selection, columns: &[Column], sink: Sink) -> Result<()> {
+        let statement = Statement::new(&PostgresDialect, selection);
+        let sql = format!("DELETE {} RETURNING {}", statement.source(), statement.outputs(columns));
+        self.stream(&sql, columns.iter().map(|column| column.kind).collect(), sink)
+    }
+
+    fn delete_unseen(&mut self, selections: &[Selection]) -> Result<Vec<u64>> {
+        let deletes = list(selections.iter().enumerate(), |(at, selection)| {
+            format!(
+                "_rowsweep_gone{at} AS (DELETE {} RETURNING 1)",
+                Statement::new(&PostgresDialect, selection).source()
+            )
+        });
+        let counts = list(0..selections.len(), |at| format!("(SELECT count(*) FROM _rowsweep_gone{at})"));
+        self.numbers(&format!("WITH {deletes} SELECT {counts}"))
+    }
+
+    fn load(&mut self, loads: &mut [Load], stored: &mut dyn FnMut(usize, Rows) -> Result<()>) -> Result<()> {
+        copy_in::load(self, loads, stored)
+    }
+
+    fn advance_sequences(&mut self, table: &Table) -> Result<()> {
+        let link = self.link()?;
+        for (sequence, column) in catalog::sequences(link, table)? {
+            let sequence = format!("{sequence}::oid::regclass");
+            link.run(&format!(
+                "SELECT setval({sequence}, highest) FROM (SELECT max({})::int8 AS highest FROM {}) AS loaded, pg_sequence \
+                 WHERE seqrelid = {sequence} AND highest > coalesce(pg_sequence_last_value({sequence}), seqstart - 1) \
+                 AND highest <= seqmax AND seqincrement > 0",
+                double_quoted(&column),
+                qualified(&table.name),
+            ))?;
+        }
+        Ok(())
+    }
+
+    fn changes(&mut self) -> Result<Vec<Change>> {
+        let mut changes = self.counters(&format!("SET CONSTRAINTS ALL IMMEDIATE; {CHANGES}"))?;
+        for change in &mut changes {
+            if let Some(start) = self.changes_at_start.get(&change.table) {
+                change.inserted = change.inserted.saturating_sub(start.inserted);
+                change.updated = change.updated.saturating_sub(start.updated);
+                change.deleted = change.deleted.saturating_sub(start.deleted);
+            }
+        }
+        changes.retain(|change| change.inserted + change.updated + change.deleted > 0);
+        Ok(changes)
+    }
+
+    fn stamp(&mut self, root: &Table) -> Result<Stamp> {
+        // Recovery from a crash keeps the postmaster, but resets the statistics.
+        let answers = self.link()?.texts(&format!(
+            "SELECT pg_current_xact_id_if_assigned(), \
+             left(md5(concat(pg_postmaster_start_time(), pg_stat_get_bgwriter_stat_reset_time())), 12), \
+             (SELECT sum(pg_relation_filenode(relid)::int8) FROM (SELECT relid FROM pg_partition_tree({0}) UNION SELECT {0}) AS parts)",
+            regclass(&root.name),
+        ))?;
+        let mut answers = answers.into_iter().flatten();
+        let mut next = || answers.next().unwrap_or_default();
+        Ok(Stamp { transaction: Some(next()).filter(|id| !id.is_empty()), epoch: next(), layout: next() })
+    }
+
+    fn fate(&mut self, stamp: &Stamp) -> Result<Fate> {
+        let Some(id) = &stamp.transaction else { return Ok(Fate::Unknown) };
+        // Asking about an id that the server has yet to give out is an error.
+        let answers = self.link()?.texts(&format!(
+            "SELECT CASE WHEN id < pg_snapshot_xmax(pg_current_snapshot()) THEN pg_xact_status(id) END FROM CAST({} AS xid8) AS id",
+            string(id),
+        ))?;
+        Ok(match answers.concat().concat().as_str() {
+            "committed" => Fate::Committed,
+            "aborted" => Fate::Undone,
+            _ => Fate::Unknown,
+        })
+    }
+}

@@ -1,0 +1,270 @@
+//! The one SQL renderer. It asks a small dialect for what engines spell differently.
+
+use jiff::Timestamp;
+use rowsweep_core::{Clock, Column, Condition, Key, KeyMatch, Selection, Table, Unit, Value};
+
+use crate::{Lock, Query};
+
+/// The name under which a statement sees a list of keys, and the names of that list's columns.
+pub(crate) const KEYS: &str = "_rowsweep_keys";
+pub(crate) const KEY_PLACE: &str = "_rowsweep_place";
+
+pub(crate) fn key_column(position: usize) -> String {
+    format!("_rowsweep_key{position}")
+}
+
+pub(crate) fn list<T>(items: impl IntoIterator<Item = T>, render: impl FnMut(T) -> String) -> String {
+    items.into_iter().map(render).collect::<Vec<_>>().join(", ")
+}
+
+pub(crate) fn double_quoted(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}
+
+/// In each method, `sql` is the column as the statement names it.
+pub(crate) trait Dialect {
+    fn quote(&self, name: &str) -> String {
+        double_quoted(name)
+    }
+
+    /// The table's own rows, without those of its heirs.
+    fn table(&self, table: &Table) -> String;
+
+    /// The table with its heirs, and a test for whether a row of that is one of `member`'s own.
+    fn table_with_heirs(&self, table: &Table, _member: &Table) -> (String, String) {
+        (self.table(table), "TRUE".to_owned())
+    }
+
+    /// The column in the form that the engine's decoder expects.
+    fn output(&self, sql: String, _column: &Column) -> String {
+        sql
+    }
+
+    fn literal(&self, value: &Value, column: &Column) -> String;
+
+    /// The column as it must be compared with keys that come from `key`.
+    fn compared(&self, sql: String, column: &Column, key: &Column) -> String;
+
+    /// A test that the `compared` columns equal one of the keys, of which there is at least one.
+    fn in_keys(&self, compared: &[String], keys: &KeyMatch, indexed: bool) -> String;
+
+    /// The keys as a table named [`KEYS`], with [`KEY_PLACE`] counting from 0.
+    fn keys_table(&self, keys: &KeyMatch) -> String;
+
+    /// A column that counts time, as a number.
+    fn number(&self, sql: String, _column: &Column) -> String {
+        sql
+    }
+
+    /// A column of dates or times, as something that sorts by time.
+    fn time(&self, sql: String, _clock: &Clock) -> String {
+        sql
+    }
+
+    /// See [`Condition::RoughlyBefore`] for `roughly`.
+    fn time_before(&self, sql: &str, clock: &Clock, cutoff: Timestamp, roughly: bool) -> String;
+
+    /// Never NULL.
+    fn time_undated(&self, sql: &str, clock: &Clock) -> String;
+
+    fn lock_clause(&self, lock: Lock, alias: &str) -> String;
+}
+
+/// Renders statements about one selection.
+pub(crate) struct Statement<'a> {
+    dialect: &'a dyn Dialect,
+    selection: &'a Selection,
+    alias: String,
+}
+
+impl<'a> Statement<'a> {
+    pub fn new(dialect: &'a dyn Dialect, selection: &'a Selection) -> Self {
+        Self { dialect, selection, alias: dialect.quote(&selection.alias) }
+    }
+
+    pub fn select(dialect: &dyn Dialect, query: &Query) -> String {
+        let statement = Statement::new(dialect, &query.selection);
+        let mut outputs = statement.outputs(&query.columns);
+        let source = match &query.selection.keys {
+            Some(keys) if query.with_key_place => {
+                outputs = if outputs.is_empty() { KEY_PLACE.to_owned() } else { format!("{outputs}, {KEY_PLACE}") };
+                statement.joined_with(keys)
+            }
+            _ => statement.source(),
+        };
+        let mut sql = format!("SELECT {}{outputs} {source}", if query.distinct { "DISTINCT " } else { "" });
+        if !query.order.is_empty() {
+            sql += &format!(" ORDER BY {}", statement.columns(&query.order));
+        }
+        if let Some((skip, most)) = query.window {
+            sql += &format!(" LIMIT {most} OFFSET {skip}");
+        }
+        if let Some(lock) = query.lock {
+            sql += &dialect.lock_clause(lock, &statement.alias);
+        }
+        sql
+    }
+
+    /// `FROM … WHERE …`, for SELECT and DELETE alike.
+    pub fn source(&self) -> String {
+        format!("FROM {} WHERE {}", self.table(), self.test())
+    }
+
+    /// What follows WHERE.
+    pub fn test(&self) -> String {
+        match &self.selection.keys {
+            Some(keys) => format!("{} AND {}", self.in_keys(keys), self.filter_of_keyed_rows(&self.selection.filter)),
+            None => self.condition(&self.selection.filter),
+        }
+    }
+
+    pub fn outputs(&self, columns: &[Column]) -> String {
+        list(columns, |column| self.dialect.output(self.column(column), column))
+    }
+
+    pub fn table(&self) -> String {
+        let table = self.dialect.table(&self.selection.table);
+        if self.selection.alias == self.selection.table.name.name {
+            table
+        } else {
+            format!("{table} AS {}", self.alias)
+        }
+    }
+
+    fn joined_with(&self, keys: &KeyMatch) -> String {
+        let compared = self.compared(keys).into_iter().enumerate();
+        let equal: Vec<String> = compared.map(|(at, sql)| format!("{sql} = {}", key_column(at))).collect();
+        let filter = self.filter_of_keyed_rows(&self.selection.filter);
+        format!(
+            "FROM {} JOIN {} ON {} WHERE {filter}",
+            self.dialect.keys_table(keys),
+            self.table(),
+            equal.join(" AND ")
+        )
+    }
+
+    fn column(&self, column: &Column) -> String {
+        format!("{}.{}", self.alias, column.address.clone().unwrap_or_else(|| self.dialect.quote(&column.name)))
+    }
+
+    fn columns(&self, columns: &[Column]) -> String {
+        list(columns, |column| self.column(column))
+    }
+
+    fn compared(&self, keys: &KeyMatch) -> Vec<String> {
+        let pairs = keys.columns.iter().zip(&keys.key_columns);
+        pairs.map(|(column, key)| self.dialect.compared(self.column(column), column, key)).collect()
+    }
+
+    fn in_keys(&self, keys: &KeyMatch) -> String {
+        if keys.keys.is_empty() {
+            return "FALSE".to_owned();
+        }
+        let names: Vec<String> = keys.columns.iter().map(|column| column.name.clone()).collect();
+        let indexed = self.selection.table.is_indexed(&names) || keys.columns.iter().any(|c| c.address.is_some());
+        self.dialect.in_keys(&self.compared(keys), keys, indexed)
+    }
+
+    /// Rows that have keys must be found by them. A planner that used the rule's index instead would read all due
+    /// rows for each batch, so `IS TRUE` hides the rule from it. Subqueries stay visible, to be planned as joins.
+    fn filter_of_keyed_rows(&self, filter: &Condition) -> String {
+        match filter {
+            Condition::All(parts) if !parts.is_empty() => {
+                parts.iter().map(|part| self.filter_of_keyed_rows(part)).collect::<Vec<_>>().join(" AND ")
+            }
+            Condition::Sql(sql) if sql.to_lowercase().contains("select") => self.condition(filter),
+            Condition::Before(..) | Condition::Sql(_) => format!("{} IS TRUE", self.condition(filter)),
+            _ => self.condition(filter),
+        }
+    }
+
+    fn condition(&self, condition: &Condition) -> String {
+        let joined = |parts: &[Condition], operator: &str, if_empty: &str| match parts {
+            [] => if_empty.to_owned(),
+            _ => parts.iter().map(|part| self.condition(part)).collect::<Vec<_>>().join(operator),
+        };
+        let sql = match condition {
+            Condition::All(parts) => joined(parts, " AND ", "TRUE"),
+            Condition::Any(parts) => joined(parts, " OR ", "FALSE"),
+            Condition::NotTrue(inner) => format!("{} IS NOT TRUE", self.condition(inner)),
+            // The line break ends any comment.
+            Condition::Sql(sql) => format!("{sql}\n"),
+            Condition::Null(column) => format!("{} IS NULL", self.column(column)),
+            Condition::After(columns, key) => self.compare(columns, ">", key),
+            Condition::UpTo(columns, key) => self.compare(columns, "<=", key),
+            Condition::Before(clock, cutoff) => self.before(clock, *cutoff, false),
+            Condition::RoughlyBefore(clock, cutoff) => self.before(clock, *cutoff, true),
+            Condition::Undated(clock) => self.undated(clock),
+            Condition::BeyondLast { count, per, newest_by, over } => {
+                self.beyond_last(*count, per, newest_by.as_ref(), over)
+            }
+        };
+        format!("({sql})")
+    }
+
+    fn compare(&self, columns: &[Column], operator: &str, key: &Key) -> String {
+        let left = list(columns, |column| self.dialect.compared(self.column(column), column, column));
+        let right = list(key.iter().zip(columns), |(value, column)| self.dialect.literal(value, column));
+        format!("({left}) {operator} ({right})")
+    }
+
+    /// The column as a number, and the bounds of what can be a time, within what an index on integers can seek.
+    fn counter(&self, clock: &Clock, unit: Unit) -> (String, i128, i128) {
+        let range = unit.plausible();
+        (self.dialect.number(self.column(&clock.column), &clock.column), range.start, range.end.min(i64::MAX.into()))
+    }
+
+    fn before(&self, clock: &Clock, cutoff: Timestamp, roughly: bool) -> String {
+        let Some(unit) = clock.unit else {
+            return self.dialect.time_before(&self.column(&clock.column), clock, cutoff, roughly);
+        };
+        let (number, low, high) = self.counter(clock, unit);
+        format!("{number} >= {low} AND {number} < {}", unit.count(cutoff).min(high))
+    }
+
+    fn undated(&self, clock: &Clock) -> String {
+        let Some(unit) = clock.unit else { return self.dialect.time_undated(&self.column(&clock.column), clock) };
+        let (number, low, high) = self.counter(clock, unit);
+        format!("{number} IS NULL OR {number} < {low} OR {number} >= {high}")
+    }
+
+    fn beyond_last(&self, count: u64, per: &[Column], newest_by: Option<&Clock>, over: &Table) -> String {
+        let (table, alias) = (&self.selection.table, &self.alias);
+        let (all_rows, is_own_row) = self.dialect.table_with_heirs(over, table);
+        let time = newest_by.map(|clock| match clock.unit {
+            Some(_) => self.dialect.number(self.column(&clock.column), &clock.column),
+            None => self.dialect.time(self.column(&clock.column), clock),
+        });
+        let tie_breakers = if over.key.is_empty() { over.locator.clone() } else { over.key_columns() };
+        let rank: Vec<String> = time.into_iter().chain(tie_breakers.iter().map(|column| self.column(column))).collect();
+        let newest_first = list(&rank, |sql| format!("{sql} DESC"));
+        let dated = newest_by.map_or("TRUE".to_owned(), |clock| format!("NOT ({})", self.undated(clock)));
+        let ranked = format!("FROM {all_rows} AS {alias} WHERE {dated}");
+        if per.is_empty() {
+            let rank = rank.join(", ");
+            return format!(
+                "{dated} AND ({rank}) <= (SELECT {rank} {ranked} ORDER BY {newest_first} LIMIT 1 OFFSET {count})"
+            );
+        }
+        let groups = self.columns(per);
+        // A batch ranks only the groups that its own rows are in.
+        let near = self.selection.keys.as_ref().map_or("TRUE".to_owned(), |keys| {
+            let nulls = per.iter().filter(|column| column.nullable).map(|c| format!(" OR {} IS NULL", self.column(c)));
+            format!(
+                "({groups}) IN (SELECT {groups} FROM {} WHERE {}){}",
+                self.table(),
+                self.in_keys(keys),
+                String::from_iter(nulls)
+            )
+        });
+        let locator = table.locator.iter().enumerate();
+        format!(
+            "({}) IN (SELECT {} FROM (SELECT {}, {is_own_row} AS _rowsweep_own, \
+             row_number() OVER (PARTITION BY {groups} ORDER BY {newest_first}) AS _rowsweep_rank {ranked} AND ({near})) \
+             AS _rowsweep_ranked WHERE _rowsweep_rank > {count} AND _rowsweep_own)",
+            self.columns(&table.locator),
+            list(0..table.locator.len(), key_column),
+            list(locator, |(at, column)| format!("{} AS {}", self.column(column), key_column(at))),
+        )
+    }
+}

@@ -1,0 +1,134 @@
+//! SQLite files, through the bundled library.
+
+mod catalog;
+mod dialect;
+mod job_lock;
+mod load;
+mod session;
+mod time;
+mod triggers;
+mod writer;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use rowsweep_core::{Error, ErrorKind, Identity, Result, Table, TableName};
+use rusqlite::config::DbConfig;
+use rusqlite::{Connection, ErrorCode, MAIN_DB, OpenFlags, ffi};
+use sqlparser::dialect::SQLiteDialect;
+
+use self::writer::Writer;
+use crate::sql::{double_quoted, list};
+use crate::{Abilities, Database, JobLock, Session, UserSql, user_sql};
+
+pub(crate) struct Sqlite {
+    path: PathBuf,
+    identity: Identity,
+    abilities: Abilities,
+    writer: Arc<Writer>,
+}
+
+impl Sqlite {
+    pub fn open(location: &str) -> Result<Self> {
+        let path = std::fs::canonicalize(location).map_err(|error| {
+            Error::refused(format!("could not open the SQLite file {location}: {error}"))
+                .remedy("Check the path. For a server, give a URL such as postgresql://user@host/database.")
+        })?;
+        let label = path.display().to_string();
+        let inspect = || -> rusqlite::Result<(Connection, String, bool)> {
+            let connection = connect(&path)?;
+            connection.query_row("SELECT count(*) FROM sqlite_schema", [], |_| Ok(()))?;
+            let journal_mode = connection.query_row("PRAGMA journal_mode", [], |row| row.get(0))?;
+            let read_only = connection.is_readonly(MAIN_DB)?;
+            Ok((connection, journal_mode, read_only))
+        };
+        let (connection, journal_mode, read_only) =
+            inspect().map_err(|error| classify(error).context(format!("could not open {label}")))?;
+        let wal = journal_mode == "wal";
+        let abilities = Abilities {
+            keys_off_needs: None,
+            triggers_fire_with_keys_off: true,
+            blind_to_side_effects: None,
+            read_only: read_only.then(|| "this user may not write to the file".to_owned()),
+            one_writer: true,
+            // One reads and archives while the other deletes, which only WAL mode allows.
+            most_workers: if wal { 2 } else { 1 },
+        };
+        let identity = Identity { engine: "sqlite".to_owned(), id: label.clone(), label };
+        Ok(Self { path, identity, abilities, writer: Arc::new(Writer::new(connection, wal).map_err(classify)?) })
+    }
+}
+
+fn connect(path: &Path) -> rusqlite::Result<Connection> {
+    let connection =
+        Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
+    connection.busy_timeout(Duration::from_secs(10))?;
+    connection.execute_batch("PRAGMA foreign_keys = OFF")?;
+    // Otherwise a misspelt "column" in a rule is a string, and the rule may match every row.
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_DQS_DML, false)?;
+    time::register(&connection)?;
+    Ok(connection)
+}
+
+/// Maps every error of the library to its kind.
+fn classify(error: rusqlite::Error) -> Error {
+    let kind = match error.sqlite_error().map(|failure| (failure.code, failure.extended_code.get())) {
+        Some((ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked, _)) => ErrorKind::TableBusy,
+        Some((_, ffi::SQLITE_CONSTRAINT_PRIMARYKEY | ffi::SQLITE_CONSTRAINT_UNIQUE | ffi::SQLITE_CONSTRAINT_ROWID)) => {
+            ErrorKind::Duplicate
+        }
+        _ => ErrorKind::Database,
+    };
+    match error {
+        // Its own wording quotes the whole statement, with every key in it.
+        rusqlite::Error::SqlInputError { msg, .. } => Error::new(kind, msg),
+        other => Error::new(kind, other.to_string()),
+    }
+}
+
+impl Database for Sqlite {
+    fn identity(&self) -> &Identity {
+        &self.identity
+    }
+
+    fn abilities(&self) -> &Abilities {
+        &self.abilities
+    }
+
+    fn connect(&self) -> Result<Box<dyn Session>> {
+        Ok(Box::new(session::SqliteSession::new(connect(&self.path).map_err(classify)?, self.writer.clone())))
+    }
+
+    fn lock_job(&self, table: &TableName) -> Result<Option<JobLock>> {
+        match self.abilities.read_only {
+            Some(_) => Ok(Some(Box::new(()))),
+            None => job_lock::acquire(&self.path, table),
+        }
+    }
+
+    fn hold_target(&self) -> Duration {
+        self.writer.hold_target()
+    }
+
+    fn check_condition(&self, sql: &str) -> Result<UserSql> {
+        user_sql::check(sql, &SQLiteDialect {})
+    }
+
+    fn index_statement(&self, table: &Table, columns: &[String]) -> String {
+        let name = double_quoted(&format!("{}_{}", table.name, columns.join("_")));
+        format!(
+            "CREATE INDEX {name} ON {} ({})",
+            double_quoted(&table.name.name),
+            list(columns, |name| double_quoted(name))
+        )
+    }
+
+    fn grant_statement(&self, _privilege: &str, _table: &Table) -> String {
+        format!("chmod u+rw {}", self.path.display())
+    }
+
+    fn space_advice(&self, _tables: &[Arc<Table>]) -> String {
+        "SQLite reuses the freed pages. VACUUM would shrink the file, and blocks writers while it runs.".to_owned()
+    }
+}

@@ -1,0 +1,84 @@
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use rowsweep_core::{Error, ErrorKind, Result};
+
+/// How whoever started a job watches it, and stops it.
+#[derive(Debug, Default)]
+pub struct Control {
+    /// Set this to end the job cleanly, as cancelled.
+    pub cancel: Arc<AtomicBool>,
+    done: AtomicU64,
+    expected: AtomicU64,
+    rows: AtomicU64,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Progress {
+    /// Of `expected`, which may be an estimate.
+    pub done: u64,
+    pub expected: u64,
+    /// Over all tables.
+    pub rows: u64,
+}
+
+impl Control {
+    pub fn progress(&self) -> Progress {
+        let [done, expected, rows] =
+            [&self.done, &self.expected, &self.rows].map(|counter| counter.load(Ordering::Relaxed));
+        Progress { done, expected, rows }
+    }
+
+    /// Clears the progress, for another job.
+    pub fn restart(&self) {
+        [&self.done, &self.expected, &self.rows].into_iter().for_each(|counter| counter.store(0, Ordering::Relaxed));
+    }
+
+    pub fn expect(&self, expected: u64) {
+        self.expected.store(expected, Ordering::Relaxed);
+    }
+
+    pub fn advance(&self, done: u64, rows: u64) {
+        self.done.fetch_add(done, Ordering::Relaxed);
+        self.rows.fetch_add(rows, Ordering::Relaxed);
+    }
+
+    /// Fails once the job has been cancelled.
+    pub fn check(&self) -> Result<()> {
+        match self.cancel.load(Ordering::Relaxed) {
+            true => Err(Error::new(ErrorKind::Cancelled, "the job was cancelled")),
+            false => Ok(()),
+        }
+    }
+
+    pub(crate) fn sleep(&self, duration: Duration) -> Result<()> {
+        let start = Instant::now();
+        while let Some(left) = duration.checked_sub(start.elapsed()) {
+            self.check()?;
+            thread::sleep(left.min(Duration::from_millis(50)));
+        }
+        Ok(())
+    }
+}
+
+/// Runs `step` on a thread for each worker until it returns false. The first error stops them all.
+pub(crate) fn work_until_done<W: Send>(workers: &mut [W], step: impl Fn(&mut W) -> Result<bool> + Sync) -> Result<()> {
+    let failure = Mutex::new(None);
+    thread::scope(|scope| {
+        for worker in workers {
+            scope.spawn(|| {
+                while failure.lock().is_none() {
+                    match step(worker) {
+                        Ok(true) => {}
+                        Ok(false) => break,
+                        Err(error) => drop(failure.lock().get_or_insert(error)),
+                    }
+                }
+            });
+        }
+    });
+    failure.into_inner().map_or(Ok(()), Err)
+}

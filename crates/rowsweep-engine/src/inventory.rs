@@ -1,0 +1,49 @@
+//! What `show` says of a database.
+
+use rowsweep_core::{Condition, Count, Identity, Result, Selection, TableName};
+use rowsweep_db::{Database, Transaction};
+use serde::Serialize;
+
+use crate::Control;
+use crate::connection::Connection;
+use crate::plan::forecast::measure;
+
+/// A table up to this size is counted, rather than estimated.
+const COUNTED_ROWS: u64 = 100_000;
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Inventory {
+    pub database: Identity,
+    pub tables: Vec<TableInventory>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct TableInventory {
+    #[serde(flatten)]
+    pub name: TableName,
+    /// `None` if this role can't read the table.
+    #[serde(flatten)]
+    pub count: Option<Count>,
+    pub key: Vec<String>,
+    pub referred_to_by: Vec<String>,
+}
+
+pub fn inventory(database: &dyn Database, control: &Control) -> Result<Inventory> {
+    let mut connection = Connection::new(database, control)?;
+    let schema = connection.session.describe()?;
+    let mut tables = Vec::new();
+    for table in schema.tables.iter().filter(|table| table.partition_of.is_none()) {
+        let count = (table.privileges.select && table.unreadable.is_none()).then(|| {
+            let all = Selection::new(table, Condition::TRUE);
+            connection.transact(&Transaction::reading(&[]), |session| measure(session, &all, COUNTED_ROWS, None))
+        });
+        tables.push(TableInventory {
+            name: table.name.clone(),
+            count: count.transpose()?,
+            key: table.key_columns().into_iter().map(|column| column.name).collect(),
+            referred_to_by: schema.relations_to(&table.name).iter().map(ToString::to_string).collect(),
+        });
+    }
+    tables.sort_by(|a, b| a.name.cmp(&b.name));
+    Ok(Inventory { database: database.identity().clone(), tables })
+}

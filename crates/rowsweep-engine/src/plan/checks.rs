@@ -1,0 +1,131 @@
+//! Safety checks. Each refuses, before anything is changed, one thing that could not be done safely.
+
+use std::sync::Arc;
+
+use rowsweep_core::{
+    Category, Condition, Error, Event, Family, Firing, Protocol, Result, Rule, Selection, Table, Triggers, Unit, Value,
+};
+use rowsweep_db::{Database, Query, Transaction};
+
+use crate::connection::{Connection, read_keys};
+
+pub(crate) fn granted(database: &dyn Database, table: &Table, has: bool, privilege: &str, purpose: &str) -> Result<()> {
+    match has {
+        true => Ok(()),
+        false => Err(Error::refused(format!(
+            "permission denied: this role lacks the {privilege} privilege on {}{purpose}",
+            table.name
+        ))
+        .remedy(format!("{} would allow it.", database.grant_statement(privilege, table)))),
+    }
+}
+
+/// Rows that we can't see could be cascaded away, or left dangling.
+pub(crate) fn readable(database: &dyn Database, table: &Table) -> Result<()> {
+    granted(database, table, table.privileges.select, "SELECT", "")?;
+    table.unreadable.clone().map_or(Ok(()), |why| Err(Error::refused(why)))
+}
+
+pub(crate) fn deletable(database: &dyn Database, family: &Family, rule: &Rule, protocol: Protocol) -> Result<()> {
+    for (at, table) in family.tables.iter().enumerate() {
+        granted(database, table, table.privileges.delete, "DELETE", "")?;
+        let is_locked =
+            if protocol == Protocol::KeysOn { !family.is_leaf(at) } else { at == 0 && rule.reads_other_rows() };
+        granted(database, table, table.privileges.lock_rows || !is_locked, "UPDATE", ", which locking its rows needs")?;
+        table.undeletable.clone().map_or(Ok(()), |why| Err(Error::refused(why)))?;
+    }
+    match &database.abilities().blind_to_side_effects {
+        Some(why) if protocol == Protocol::KeysOn => {
+            Err(Error::refused(format!("{why}, so rows that a cascade or a trigger deletes would go unnoticed"))
+                .remedy("Switch it on."))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Chooses the fastest protocol under which the tables' triggers do what the user said. The choice comes back as
+/// `None` if there are no triggers to choose about.
+pub(crate) fn protocol(
+    database: &dyn Database,
+    tables: &[Arc<Table>],
+    event: Event,
+    choice: Option<Triggers>,
+) -> Result<(Protocol, Option<Triggers>)> {
+    let abilities = database.abilities();
+    if let Some(why) = &abilities.read_only {
+        return Err(Error::refused(format!("{} can't be changed: {why}", database.identity().label)));
+    }
+    let all = || {
+        tables
+            .iter()
+            .flat_map(|table| table.triggers.iter().map(move |trigger| (table, trigger)))
+            .filter(|(_, t)| t.event == event)
+    };
+    let described = |(table, trigger): (&Arc<Table>, &rowsweep_core::Trigger)| {
+        format!("the trigger {} on {}", trigger.name, table.name)
+    };
+    let first = |wanted: &[Firing]| all().find(|(_, trigger)| wanted.contains(&trigger.firing)).map(described);
+    let deferred_check = tables.iter().find(|table| table.needs_keys_on && event == Event::Insert);
+    let against_keys_off =
+        (abilities.keys_off_needs.as_ref().map(|grant| format!("this role may not. {grant} would allow it")))
+            .or_else(|| first(&[Firing::OnlyKeysOff]).map(|trigger| format!("{trigger} would then fire")))
+            .or_else(|| {
+                deferred_check
+                    .map(|table| format!("that would also skip the deferrable unique check of {}", table.name))
+            });
+    let fastest = if against_keys_off.is_none() { Protocol::KeysOff } else { Protocol::KeysOn };
+    let Some(firing) = first(&[Firing::Normal, Firing::Always]) else { return Ok((fastest, None)) };
+    match choice {
+        None => Err(Error::refused(format!("this job would fire {firing}"))
+            .remedy("Add --triggers fire to let triggers run, as they do for the application, or --triggers skip.")),
+        Some(Triggers::Skip) => {
+            match first(&[Firing::Always]).map(|trigger| format!("{trigger} fires always")).or(against_keys_off) {
+                Some(why) => {
+                    Err(Error::refused(format!("triggers can't be skipped: {why}")).remedy("Use --triggers fire."))
+                }
+                None => Ok((Protocol::KeysOff, choice)),
+            }
+        }
+        Some(Triggers::Fire) => match all().find_map(|found| Some((described(found), found.1.hazard.as_ref()?))) {
+            Some((trigger, hazard)) => Err(Error::refused(format!("{trigger} {hazard}"))
+                .remedy("Use --triggers skip, and --with for rows that must go along.")),
+            None => Ok((if abilities.triggers_fire_with_keys_off { fastest } else { Protocol::KeysOn }, choice)),
+        },
+    }
+}
+
+/// Milliseconds read as seconds are never due, and the job would quietly do nothing, night after night.
+pub(crate) fn plausible_times(connection: &mut Connection, rule: &Rule) -> Result<()> {
+    const SAMPLE: u64 = 1000;
+    let Some(clock) = rule.clock.as_ref().filter(|clock| !clock.column.kind.is_time()) else { return Ok(()) };
+    let (column, table) = (&clock.column, std::slice::from_ref(&rule.table));
+    let query = Query::new(
+        Selection::new(&rule.table, Condition::Null(column.clone()).not_true()),
+        std::slice::from_ref(column),
+    );
+    let sample =
+        connection.transact(&Transaction::reading(table), |session| read_keys(session, &query.window(0, SAMPLE)))?;
+    let number = |value: &Value| value.to_string().parse::<f64>().ok();
+    let values: Vec<Option<f64>> =
+        sample.iter().map(|row| number(&row[0])).filter(|value| value.is_none_or(|n| n > 0.0)).collect();
+    let mostly = |test: &dyn Fn(f64) -> bool| 2 * values.iter().flatten().filter(|&&n| test(n)).count() > values.len();
+    let fitting = Unit::ALL.into_iter().find(|unit| mostly(&|n| unit.plausible().contains(&(n as i128))));
+    let remedy = match fitting {
+        Some(unit) => format!("They look like {0}: use --by {1}:{0}.", unit.name(), column.name),
+        None if !mostly(&|_| true) && column.category != Category::Other => {
+            format!("If it holds dates as text, use --by {}.", column.name)
+        }
+        None => "They don't count from 1970 in any unit. Say what you mean with --where.".to_owned(),
+    };
+    let name = format!("{}.{}", rule.table.name, column.name);
+    match clock.unit {
+        None if mostly(&|_| true) => {
+            Err(Error::refused(format!("{name} holds numbers, so it needs a unit")).remedy(remedy))
+        }
+        Some(unit) if !values.is_empty() && fitting != Some(unit) => {
+            Err(Error::refused(format!("as {}, the values of {name} are implausible times", unit.name()))
+                .remedy(remedy))
+        }
+        _ => Ok(()),
+    }
+}

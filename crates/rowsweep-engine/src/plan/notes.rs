@@ -1,0 +1,161 @@
+//! What the plan points out: things that are slow, surprising or probably missing.
+
+use rowsweep_core::words::argument;
+use rowsweep_core::{Category, Column, Count, Family, JobSpec, Note, Origin, Plan, Protocol, Schema, Table};
+use rowsweep_db::Database;
+
+pub(super) fn notes(database: &dyn Database, plan: &Plan, schema: &Schema, spec: &JobSpec) -> Vec<Note> {
+    let mut notes = Vec::new();
+    notes.extend(undated(plan));
+    notes.extend(missing_indexes(database, plan));
+    notes.extend(plan.families.iter().flat_map(|family| undeclared_relations(schema, family)));
+    if plan.action.deletes() {
+        notes.extend(unguarded_relations(plan));
+        notes.extend(faster_grant(database, plan));
+    }
+    if spec.pace.workers.is_some_and(|asked| usize::from(asked) > plan.workers) {
+        let why = if plan.families.iter().all(Family::is_independent) {
+            "this table allows no more"
+        } else {
+            "families share or refer to each other's rows"
+        };
+        notes.push(Note::new("workers", format!("--workers is lowered to {}: {why}.", plan.workers)));
+    }
+    let mut distinct: Vec<Note> = Vec::new();
+    notes.into_iter().for_each(|note| distinct.extend((!distinct.contains(&note)).then_some(note)));
+    distinct
+}
+
+fn undated(plan: &Plan) -> Option<Note> {
+    let count = plan.forecasts.iter().fold(Count::default(), |sum, forecast| sum + forecast.undated);
+    let (table, column) = (&plan.rule.table.name, &plan.rule.clock.as_ref()?.column.name);
+    (count.rows > 0).then(|| {
+        Note::new("undated", format!("{count} of {table} will never be due: {column} is NULL, zero or unreadable."))
+    })
+}
+
+fn missing_indexes(database: &dyn Database, plan: &Plan) -> Vec<Note> {
+    let links = plan
+        .families
+        .iter()
+        .flat_map(|family| &family.links)
+        .map(|link| (&link.child, link.relation.child_columns.clone()));
+    let time = plan.rule.age().map(|age| (&plan.rule.table, vec![age.clock.column.name]));
+    let groups = plan
+        .rule
+        .keep_last
+        .iter()
+        .map(|keep| (&plan.rule.table, keep.per.iter().map(|column| column.name.clone()).collect::<Vec<_>>()));
+    let unindexed =
+        links.chain(time).chain(groups).filter(|(table, columns)| !columns.is_empty() && !table.is_indexed(columns));
+    let note = |(table, columns): (&std::sync::Arc<Table>, Vec<String>)| {
+        let statement = database.index_statement(table, &columns);
+        Note::new(
+            "missing_index",
+            format!("{}({}) has no index. {statement} would speed this up.", table.name, columns.join(", ")),
+        )
+    };
+    unindexed.map(note).collect()
+}
+
+fn faster_grant(database: &dyn Database, plan: &Plan) -> Option<Note> {
+    let grant = database
+        .abilities()
+        .keys_off_needs
+        .as_ref()
+        .filter(|_| plan.protocol == Protocol::KeysOn && plan.triggers.is_none())?;
+    Some(Note::new(
+        "grant",
+        format!("{grant} would make this faster: keys could then be checked by the batch, not by the row."),
+    ))
+}
+
+fn unguarded_relations(plan: &Plan) -> impl Iterator<Item = Note> {
+    let links = plan.families.iter().flat_map(|family| &family.links);
+    links.filter(|link| link.relation.origin != Origin::ForeignKey).map(|link| {
+        let lacks = if link.relation.origin == Origin::Declared {
+            "has no foreign key"
+        } else {
+            "has no foreign key of its own"
+        };
+        Note::new(
+            "unguarded_relation",
+            format!(
+                "{} {lacks}, so a row can arrive after its parent left. The report counts any that do.",
+                link.relation
+            ),
+        )
+    })
+}
+
+/// Lower case with no underscores, so that `OrderId` and `order_id` are one.
+fn folded(name: &str) -> String {
+    name.to_lowercase().replace('_', "")
+}
+
+/// The names that a column referring to this table would likely have.
+fn likely_names(parent: &Table, key: &Column) -> Vec<String> {
+    let (table, key) = (folded(&parent.name.name), folded(&key.name));
+    let singulars = [
+        table.strip_suffix("ies").map(|stem| format!("{stem}y")),
+        table.strip_suffix("es").map(str::to_owned),
+        table.strip_suffix('s').map(str::to_owned),
+    ];
+    let stems: Vec<String> = singulars.into_iter().flatten().chain([table]).collect();
+    let own_name = stems.iter().any(|stem| key.contains(stem.as_str())).then(|| key.clone());
+    stems.iter().flat_map(|stem| [format!("{stem}id"), format!("{stem}{key}")]).chain(own_name).collect()
+}
+
+fn undeclared_relations(schema: &Schema, family: &Family) -> Vec<Note> {
+    let mut notes = Vec::new();
+    for (at, parent) in family.tables.iter().enumerate() {
+        let [key] = &parent.key_columns()[..] else { continue };
+        let likely = likely_names(parent, key);
+        let kin: Vec<_> = schema
+            .with_heirs(&parent.name)
+            .iter()
+            .map(|table| table.name.clone())
+            .chain(parent.inherits.clone())
+            .collect();
+        for child in
+            schema.tables.iter().filter(|child| child.partition_of.is_none() && child.name.schema == parent.name.schema)
+        {
+            for column in child
+                .columns
+                .iter()
+                .filter(|column| column.category == key.category || column.category != Category::Number)
+            {
+                let discriminator = folded(&column.name)
+                    .strip_suffix("id")
+                    .filter(|stem| !stem.is_empty() && at == 0)
+                    .and_then(|stem| {
+                        child.columns.iter().find(|other| {
+                            folded(&other.name) == format!("{stem}type") && other.category == Category::Text
+                        })
+                    });
+                let is_own_key = column.name == key.name
+                    && (kin.contains(&child.name) || child.inherits == parent.inherits && !parent.inherits.is_empty());
+                if is_own_key || !likely.contains(&folded(&column.name)) && discriminator.is_none() {
+                    continue;
+                }
+                let linked =
+                    family.links.iter().map(|link| link.relation.clone()).chain(schema.relations_from(&child.name));
+                if linked
+                    .into_iter()
+                    .any(|relation| relation.child == child.name && relation.child_columns.contains(&column.name))
+                {
+                    continue;
+                }
+                let filter = discriminator.map_or(String::new(), |other| format!(" where {} = …", other.name));
+                let relation =
+                    argument(&format!("{}({})={}({}){filter}", child.name, column.name, parent.name, key.name));
+                let message = format!(
+                    "{}({}) may refer to {}, with no foreign key. If so, add --with {relation}.",
+                    child.name, column.name, parent.name
+                );
+                notes.push(Note::new("undeclared_relation", message));
+            }
+        }
+    }
+    notes
+}

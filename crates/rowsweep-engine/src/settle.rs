@@ -1,0 +1,210 @@
+//! Settles what earlier runs left in doubt, by comparing their last batches with the source.
+//!
+//! A crash or a lost acknowledgement leaves a batch in doubt, and a failover can undo batches that were acknowledged.
+//! A batch is atomic, so one sure sign shows that all of it was undone. Its rows that are still in the source then
+//! become copies, which give way when they are archived again. No batch is ever discarded.
+
+use std::collections::{BTreeSet, HashSet};
+
+use rowsweep_core::{Result, Schema, Selection, TableName, Value};
+use rowsweep_db::{Database, Fate, Query, Session, Transaction};
+use rowsweep_store::{Batch, Doubt, PieceId, RowSet, State, Store, Stored};
+
+use crate::connection::Connection;
+use crate::presence::{Counterpart, Presence, by_shape};
+
+/// Of a batch that was acknowledged, this many roots are enough to look for.
+const SAMPLE: usize = 256;
+
+/// Settles the runs that took rows of any of `tables`. The caller holds the job locks of the `locked` roots.
+pub(crate) fn settle(
+    database: &dyn Database,
+    connection: &mut Connection,
+    store: &Store,
+    schema: &Schema,
+    locked: &[TableName],
+    tables: &[TableName],
+) -> Result<()> {
+    fail::fail_point!("sabotage-skip-settle", |_| Ok(()));
+    let state = store.fresh_state()?;
+    let touches = |name: &TableName| tables.iter().any(|table| schema.overlap(table, name));
+    let runs = state.runs.values().filter(|run| state.shapes_of(run).any(|shape| touches(&shape.table)));
+    for root in runs.map(|run| &run.root).collect::<BTreeSet<_>>() {
+        // A job that is still running settles for itself.
+        let lock = if locked.contains(root) { None } else { database.lock_job(root)? };
+        if locked.contains(root) || lock.is_some() {
+            settle_root(connection, store, schema, root)?;
+        }
+    }
+    Ok(())
+}
+
+fn settle_root(connection: &mut Connection, store: &Store, schema: &Schema, root: &TableName) -> Result<()> {
+    // The log is closed to an interrupted run before its batches are awaited, in case its process is still alive.
+    for run in store.fresh_state()?.runs.values().filter(|run| run.root == *root && run.end.is_none()) {
+        store.end_interrupted(&run.id)?;
+    }
+    let state = store.state();
+    let batches = || state.batches.iter().rev().filter(|(id, _)| state.run_of(**id).root == *root);
+    let in_doubt = |doubt: Doubt| batches().filter(move |(_, batch)| batch.doubt == Some(doubt)).map(|(id, _)| *id);
+    let open_roots = in_doubt(Doubt::Commit)
+        .chain(in_doubt(Doubt::Restore))
+        .map(|id| &state.shapes[state.family_of(id).shapes[0]].table);
+    open_roots.collect::<BTreeSet<_>>().into_iter().try_for_each(|table| connection.session.wait_for_batches(table))?;
+
+    let pieces = state.pieces_by_batch();
+    let pieces_of = |id: &u64| pieces.get(id).map_or(&[][..], Vec::as_slice);
+    let judge = Judge { store, schema, state: &state };
+    let (mut undone, mut committed, mut proven) = (Vec::new(), Vec::new(), 0);
+    for (id, batch) in batches().filter(|(id, batch)| state.run_of(**id).action.deletes() && !batch.undone) {
+        // Commits last in order: if a batch lasted, so did each one that was acknowledged before it was logged.
+        if batch.committed_by.is_some_and(|entry| entry <= proven) {
+            continue;
+        }
+        if !batch.restored
+            && connection
+                .transact(&Transaction::reading(&[]), |session| judge.was_undone(session, *id, batch, pieces_of(id)))?
+        {
+            undone.push(*id);
+        } else {
+            proven = proven.max(*id);
+            committed.extend((batch.doubt == Some(Doubt::Commit)).then_some(*id));
+        }
+    }
+    if !committed.is_empty() {
+        store.settle(&committed, false, &[])?;
+    }
+    // After a restore, a row whose key holds other values may be a conflict that was never loaded.
+    for (ids, is_undone) in [(undone, true), (in_doubt(Doubt::Restore).collect(), false)] {
+        if !ids.is_empty() {
+            let is_copy = |presence| presence == Presence::Same || is_undone && presence == Presence::Changed;
+            let copies =
+                judge.rows_in_source(connection, ids.iter().flat_map(pieces_of).copied().collect(), is_copy)?;
+            store.settle(&ids, is_undone, &copies)?;
+        }
+    }
+    Ok(())
+}
+
+struct Judge<'a> {
+    store: &'a Store,
+    schema: &'a Schema,
+    state: &'a State,
+}
+
+impl Judge<'_> {
+    fn was_undone(&self, session: &mut dyn Session, id: u64, batch: &Batch, pieces: &[Stored]) -> Result<bool> {
+        let root_shape = self.state.family_of(id).shapes[0];
+        let (roots, children): (Vec<Stored>, Vec<Stored>) =
+            pieces.iter().partition(|stored| stored.file.shape == root_shape);
+        let Some(root) = Counterpart::new(&self.state.shapes[root_shape], self.schema) else { return Ok(false) };
+        let acknowledged = batch.doubt.is_none();
+        let fate = if acknowledged { Fate::Committed } else { session.fate(&batch.stamp)? };
+        let now = session.stamp(&root.table)?;
+        let surely_committed = fate == Fate::Committed && now.epoch == batch.stamp.epoch;
+        if fate == Fate::Undone || surely_committed && !acknowledged {
+            return Ok(fate == Fate::Undone);
+        }
+        if acknowledged && !root.key.is_empty() {
+            return self.any_unchanged(session, &root, &roots[..roots.len().min(1)], &root.compared, SAMPLE);
+        }
+        if !root.key.is_empty() {
+            // The application may have updated every root since. A key that was used again would have a new time.
+            let time = self.state.run_of(id).by.as_ref().and_then(|by| root.shape.positions([by]));
+            let time = time.filter(|time| root.compared.contains(&time[0]));
+            if self.any_unchanged(session, &root, &roots, time.as_ref().unwrap_or(&root.compared), usize::MAX)? {
+                return Ok(true);
+            }
+        } else if surely_committed {
+            // Identical rows that are there now were inserted since, and are rows of their own.
+            return Ok(false);
+        } else if self.keyless_roots_remain(session, &root, &roots, batch, now.layout == batch.stamp.layout)? {
+            return Ok(true);
+        }
+        for pieces in by_shape(children).iter().filter(|_| !acknowledged) {
+            let Some(child) = Counterpart::new(pieces[0].shape, self.schema) else { continue };
+            // A row that is all key, such as a tag, comes back the same when its parent's key is used again.
+            if child.compared.len() > child.key.len()
+                && self.any_unchanged(session, &child, pieces, &child.compared, usize::MAX)?
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    fn any_unchanged(
+        &self,
+        session: &mut dyn Session,
+        table: &Counterpart,
+        pieces: &[Stored],
+        compared: &[usize],
+        most: usize,
+    ) -> Result<bool> {
+        for stored in pieces {
+            let rows = self.store.read(*stored)?;
+            let step = rows.len().div_ceil(most).max(1);
+            if table.by_key(session, &rows.filter(|row| row % step == 0)?, compared)?.contains(&Presence::Same) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// A twin that was left for the next batch looks just like a row whose delete was undone, but for its address.
+    fn keyless_roots_remain(
+        &self,
+        session: &mut dyn Session,
+        root: &Counterpart,
+        pieces: &[Stored],
+        batch: &Batch,
+        addresses_hold: bool,
+    ) -> Result<bool> {
+        let locator = &root.table.locator;
+        if !addresses_hold || batch.witnesses.iter().any(|address| address.len() != locator.len()) {
+            let found: usize = root.by_count(session, self.store, pieces, |_, _| true)?.values().map(RowSet::len).sum();
+            return Ok(found > 0 && found == pieces.iter().map(|stored| stored.piece.rows).sum::<usize>());
+        }
+        let part = |text: &String| text.parse().map_or_else(|_| Value::text(text.as_str()), Value::Int);
+        let addresses: Vec<_> = batch.witnesses.iter().map(|address| address.iter().map(part).collect()).collect();
+        let (mut there, read): (HashSet<u128>, Vec<usize>) = (HashSet::new(), (0..root.compared.len()).collect());
+        session.read(
+            &Query::new(Selection::located(&root.table, addresses), &root.columns(&root.compared)),
+            &mut |rows| {
+                there.extend(rows.hashes(&read));
+                Ok(())
+            },
+        )?;
+        for stored in pieces.iter().filter(|_| !there.is_empty()) {
+            if self.store.read(*stored)?.hashes(&root.compared).iter().any(|hash| there.contains(hash)) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    fn rows_in_source(
+        &self,
+        connection: &mut Connection,
+        pieces: Vec<Stored>,
+        is_copy: impl Fn(Presence) -> bool,
+    ) -> Result<Vec<(PieceId, RowSet)>> {
+        let mut copies = Vec::new();
+        for pieces in by_shape(pieces) {
+            let Some(table) = Counterpart::new(pieces[0].shape, self.schema) else { continue };
+            let reading = Transaction::reading(std::slice::from_ref(&table.table));
+            let mut keyless =
+                connection.transact(&reading, |session| table.by_count(session, self.store, &pieces, |_, _| true))?;
+            for stored in pieces {
+                let rows = self.store.read(stored)?;
+                let keyed = connection.transact(&reading, |session| table.by_key(session, &rows, &table.compared))?;
+                let id = stored.piece.id();
+                copies.push((
+                    id,
+                    RowSet::from_flags(keyed.into_iter().map(&is_copy)).union(&keyless.remove(&id).unwrap_or_default()),
+                ));
+            }
+        }
+        Ok(copies)
+    }
+}

@@ -1,0 +1,174 @@
+//! One batch: select, take, check, keep, commit.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rowsweep_core::{Error, ErrorKind, Key, Protocol, Result, Selection, Triggers};
+use rowsweep_db::{Access, Lock, Query, Session};
+use rowsweep_store::Proof;
+
+use super::check;
+use super::descend::Reached;
+use super::family_sweep::FamilySweep;
+use super::survey::Survey;
+use super::take::{Read, Take};
+use crate::connection::{Connection, read_keys};
+
+/// A batch that is still streaming after this long is given up, and tried smaller.
+const LONGEST_HOLD: Duration = Duration::from_millis(800);
+const WITNESSES: usize = 16;
+
+pub(super) struct Batch<'a> {
+    sweep: &'a FamilySweep<'a>,
+    roots: Arc<[Key]>,
+    /// Pass over the roots that another transaction holds, rather than fail.
+    pub skip_locked: bool,
+    pub can_shrink: bool,
+    pub take: Take<'a>,
+    /// The roots that were passed over.
+    pub locked: Vec<Key>,
+    pub held_for: Duration,
+}
+
+impl<'a> Batch<'a> {
+    /// `roots` is the first step's selection.
+    pub fn new(sweep: &'a FamilySweep<'a>, roots: Arc<[Key]>) -> Self {
+        let keeper = sweep.job.keeper;
+        let take = Take::new(sweep.family, keeper.begin(sweep.index), keeper.wants_rows());
+        Self { sweep, roots, skip_locked: false, can_shrink: false, take, locked: Vec::new(), held_for: Duration::ZERO }
+    }
+
+    /// Moves or purges the families. On an error nothing is committed, unless the connection was lost.
+    pub fn delete(&mut self, connection: &mut Connection) -> Result<()> {
+        let (sweep, plan) = (self.sweep, self.sweep.job.plan);
+        let ahead = self.read_ahead(connection)?;
+        connection.transact(&sweep.transaction(Access::Delete(plan.protocol)), |session| {
+            let began = Instant::now();
+            self.take.deadline = self.can_shrink.then(|| began + LONGEST_HOLD);
+            let roots = self.confirm_roots(session)?;
+            fail::fail_point!("after-select");
+
+            let taken = self.take_families(session, roots.clone(), ahead)?;
+            fail::fail_point!("after-take");
+
+            check::nothing_dangles(session, plan, sweep.family, &taken)?;
+            if plan.protocol == Protocol::KeysOn {
+                check::nothing_else_changed(session, plan, self.take.rows.iter().sum())?;
+            }
+            fail::fail_point!("after-check");
+
+            if self.take.rows[0] > 0 {
+                let proof = self.proof(session, &roots)?;
+                sabotage(session)?;
+                let receipt = self.take.receipt(proof)?;
+                receipt.commit(session)?;
+                sweep.late_children.lock().watch(sweep.family, &taken)?;
+            }
+            self.held_for = began.elapsed();
+            Ok(())
+        })
+    }
+
+    /// Archives the families, as of one moment, and leaves them where they are.
+    pub fn copy(&mut self, connection: &mut Connection) -> Result<()> {
+        let (sweep, began) = (self.sweep, Instant::now());
+        let mut copied_rows = sweep.copied_rows.as_ref().map(|rows| rows.lock());
+        let read = connection.transact(&sweep.transaction(Access::Snapshot), |session| {
+            self.take.read(session, self.due(), copied_rows.as_deref().unwrap_or(&HashSet::new()))
+        })?;
+        self.held_for = began.elapsed();
+        if self.take.rows.iter().any(|&rows| rows > 0) {
+            drop(self.take.receipt(Proof::default())?);
+        }
+        copied_rows.iter_mut().for_each(|copied| copied.extend(&read.shared_rows));
+        Ok(())
+    }
+
+    fn due(&self) -> Selection {
+        self.sweep.job.plan.rule.due_among(self.sweep.family.root(), self.roots.clone())
+    }
+
+    /// Where one writer stops all others, the files are written before the lock is taken.
+    fn read_ahead(&mut self, connection: &mut Connection) -> Result<Option<(Read<'a>, Option<u64>)>> {
+        let job = self.sweep.job;
+        if !job.database.abilities().one_writer || !job.keeper.wants_rows() {
+            return Ok(None);
+        }
+        let deadline = self.can_shrink.then(|| Instant::now() + LONGEST_HOLD);
+        self.take.deadline = deadline;
+        connection.transact(&self.sweep.transaction(Access::Snapshot), |session| {
+            Ok(Some((self.take.read(session, self.due(), &HashSet::new())?, session.quiet_mark())))
+        })
+    }
+
+    /// The roots that are still due. A DELETE checks a plain rule itself, but not the other rows that a rule reads:
+    /// for that, the roots are locked first, and the rule runs in a later statement.
+    fn confirm_roots(&mut self, session: &mut dyn Session) -> Result<Selection> {
+        let (rule, root) = (&self.sweep.job.plan.rule, self.sweep.family.root());
+        if !self.skip_locked && !rule.reads_other_rows() {
+            return Ok(self.due());
+        }
+        let lock = if self.skip_locked { Lock::ExclusiveOrSkip } else { Lock::Exclusive };
+        let ours = read_keys(
+            session,
+            &Query::new(Selection::located(root, self.roots.clone()), &root.locator).locking(Some(lock)),
+        )?;
+        let ours: HashSet<Key> = ours.into_iter().collect();
+        let due = read_keys(session, &Query::new(self.due(), &root.locator))?;
+        let confirmed: Vec<Key>;
+        (confirmed, self.locked) = due.into_iter().partition(|key| ours.contains(key));
+        Ok(Selection::located(root, confirmed))
+    }
+
+    fn take_families(
+        &mut self,
+        session: &mut dyn Session,
+        roots: Selection,
+        ahead: Option<(Read<'a>, Option<u64>)>,
+    ) -> Result<Reached<'a>> {
+        let (plan, family) = (self.sweep.job.plan, self.sweep.family);
+        if let Some((read, mark)) = ahead {
+            // Our own deletes can change what a subquery finds, and so can the triggers that they fire.
+            let unfiltered = family.links.iter().all(|link| !link.follows() || link.filter.is_true());
+            let self_contained = unfiltered && !plan.rule.reads_other_rows() && plan.triggers != Some(Triggers::Fire);
+            if self_contained && mark.is_some() && mark == session.quiet_mark() {
+                return self.take.as_read(session, read);
+            }
+            self.take.start_over();
+        }
+        if plan.protocol == Protocol::KeysOff {
+            return self.take.parents_first(session, roots);
+        }
+        let survey = Survey::new(session, family, roots, Some(Lock::Exclusive))?;
+        if let Some(hold) = survey.holds(|_| true).into_iter().flatten().next() {
+            return Err(Error::new(
+                ErrorKind::Referenced,
+                format!("{} refers to them", family.links[hold.link].relation),
+            ));
+        }
+        self.take.children_first(session, &survey)?;
+        Ok(survey.reached)
+    }
+
+    fn proof(&self, session: &mut dyn Session, roots: &Selection) -> Result<Proof> {
+        let root = self.sweep.family.root();
+        if !self.sweep.job.keeper.wants_rows() {
+            return Ok(Proof::default());
+        }
+        // Identical keyless rows can be told apart only by where they were.
+        let addresses = roots
+            .keys
+            .iter()
+            .filter(|_| root.locator.iter().all(|column| column.address.is_some()) && root.key.is_empty());
+        let witnesses = addresses.flat_map(|roots| roots.keys.iter().take(WITNESSES));
+        let witnesses = witnesses.map(|address| address.iter().map(ToString::to_string).collect()).collect();
+        Ok(Proof { stamp: session.stamp(root)?, witnesses })
+    }
+}
+
+/// Lets a test commit with no receipt, to show that the tests would notice.
+fn sabotage(_session: &mut dyn Session) -> Result<()> {
+    fail::fail_point!("sabotage-commit-early", |_| _session.commit().and_then(|()| std::process::abort()));
+    Ok(())
+}

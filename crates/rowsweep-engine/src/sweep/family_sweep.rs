@@ -1,0 +1,204 @@
+//! The sweep of one root table: a pass over its due rows, then returns to those that were locked or had to wait.
+
+use std::collections::HashSet;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use rowsweep_core::{Cause, Family, Key, Result, RowCounts, Triggers};
+use rowsweep_db::{Access, Transaction};
+
+use super::late_children::LateChildren;
+use super::pace::Pace;
+use super::select::{Candidates, Route};
+use super::spool::Spool;
+use super::take::Take;
+use super::waiting::Waiting;
+use super::worker::Worker;
+use super::{Job, Unit};
+use crate::connection::Connection;
+use crate::control::work_until_done;
+
+/// How long we keep coming back to rows that are locked, once nothing else is left and none comes free.
+const LOCK_PATIENCE: Duration = Duration::from_secs(5);
+/// How often a keyless table is searched again for rows that an update moved from under us.
+const MOST_PASSES: usize = 5;
+
+pub(super) struct FamilySweep<'a> {
+    pub job: &'a Job<'a>,
+    pub index: usize,
+    pub family: &'a Family,
+    pub pace: Mutex<Pace>,
+    pub locked: Mutex<Spool<Unit>>,
+    pub waiting: Mutex<Waiting>,
+    pub late_children: Mutex<LateChildren>,
+    /// In a copy, the rows read so far that two families share. Only keyless ones need it: keyed twins give way.
+    pub copied_rows: Option<Mutex<HashSet<u128>>>,
+    vanished: AtomicUsize,
+}
+
+impl<'a> FamilySweep<'a> {
+    pub fn new(job: &'a Job<'a>, index: usize, family: &'a Family) -> Self {
+        let plan = job.plan;
+        let scans = plan.rule.keep_last.is_some() || family.links.iter().any(|link| !link.is_indexed());
+        let shares_keyless_rows =
+            (0..family.tables.len()).any(|at| family.is_shared(at) && family.tables[at].key.is_empty());
+        Self {
+            job,
+            index,
+            family,
+            pace: Mutex::new(Pace::new(plan.batch_size, plan.max_rate, scans)),
+            locked: Mutex::default(),
+            waiting: Mutex::default(),
+            late_children: Mutex::default(),
+            copied_rows: shares_keyless_rows.then(Mutex::default),
+            vanished: AtomicUsize::new(0),
+        }
+    }
+
+    pub fn transaction(&self, access: Access) -> Transaction {
+        let skip_triggers = self.job.plan.triggers == Some(Triggers::Skip);
+        Transaction { access, skip_triggers, tables: self.family.tables.clone(), watched: self.family.outsiders() }
+    }
+
+    /// Sweeps from `cursor`, and returns where the next run should go on if time ran out.
+    pub fn run(&'a self, route: Route, cursor: Option<Key>) -> Result<Option<Key>> {
+        let (plan, root) = (self.job.plan, self.family.root());
+        let mut workers = (0..plan.workers).map(|_| Worker::new(self)).collect::<Result<Vec<_>>>()?;
+        if root.has_moving_locator() && !plan.action.deletes() {
+            // Addresses hold only within a snapshot, and a second pass would copy rows twice.
+            workers[0].connection.pin(&self.transaction(Access::Snapshot))?;
+        }
+        let mut candidates = Candidates::new(&plan.rule, root, route);
+        if let Some(cursor) = cursor {
+            candidates.resume(cursor, plan.action.deletes());
+        }
+        for pass in 1..=MOST_PASSES {
+            self.drain(&mut workers, false, |connection, most| {
+                let roots = candidates.next(connection, most, || self.job.has_time())?;
+                Ok(roots.into_iter().map(|root| vec![root]).collect())
+            })?;
+            self.come_back(&mut workers)?;
+            if !candidates.is_exhausted() {
+                self.job.run_out_of_time();
+            }
+            let moved = self.vanished.swap(0, Ordering::Relaxed);
+            if moved == 0 || !root.has_moving_locator() || !self.job.has_time() {
+                break;
+            } else if pass == MOST_PASSES {
+                self.stay(
+                    Cause::Locked,
+                    "they were updated each time we came for them. Run the command again.".to_owned(),
+                    moved,
+                );
+            } else {
+                self.job.tally.forget_stays(&root.name);
+                candidates = Candidates::new(&plan.rule, root, route);
+            }
+        }
+        std::mem::take(&mut *self.late_children.lock()).report(
+            &mut workers[0].connection,
+            self.family,
+            self.job.tally,
+        )?;
+        Ok(candidates.reached.clone().filter(|_| !candidates.is_exhausted()))
+    }
+
+    /// Has the workers sweep what `select` gives them, until it gives nothing or time runs out.
+    fn drain(
+        &self,
+        workers: &mut [Worker],
+        in_order: bool,
+        select: impl FnMut(&mut Connection, usize) -> Result<Vec<Unit>> + Send,
+    ) -> Result<()> {
+        let select = Mutex::new(select);
+        work_until_done(workers, |worker| {
+            let delay = self.pace.lock().delay();
+            self.job.control.sleep(delay.min(self.job.time_left()))?;
+            self.job.control.check()?;
+            if !self.job.has_time() {
+                return Ok(false);
+            }
+            let size = self.pace.lock().size();
+            let units = select.lock()(&mut worker.connection, size)?;
+            if units.is_empty() { Ok(false) } else { worker.sweep(units, in_order).map(|()| true) }
+        })
+    }
+
+    fn come_back(&self, workers: &mut [Worker]) -> Result<()> {
+        let root = &self.family.root().name;
+        let (mut last_gain, mut pause) = (Instant::now(), Duration::from_millis(10));
+        while !self.locked.lock().is_empty() || !self.waiting.lock().is_empty() {
+            if !self.job.has_time() {
+                self.job.run_out_of_time();
+                break;
+            }
+            let (before, mut locked) = (self.job.tally.rows(root), std::mem::take(&mut *self.locked.lock()));
+            let all_free = locked.is_empty();
+            if last_gain.elapsed() > LOCK_PATIENCE {
+                while let Some(unit) = locked.pop()? {
+                    self.stay(
+                        Cause::Locked,
+                        "another transaction held them. Run the command again.".to_owned(),
+                        unit.len(),
+                    );
+                }
+            } else if !all_free {
+                self.job.control.sleep(pause)?;
+                pause = (pause * 2).min(Duration::from_secs(1));
+                self.drain(workers, false, |_, most| locked.pop_many(most))?;
+            }
+            if self.locked.lock().is_empty() {
+                let mut order = std::mem::take(&mut *self.waiting.lock()).into_order().peekable();
+                self.drain(workers, true, |_, most| Ok(fill_batch(&mut order, most)))?;
+                if order.peek().is_some() {
+                    self.job.run_out_of_time();
+                }
+            }
+            if !locked.is_empty() {
+                self.job.run_out_of_time();
+            }
+            if self.job.tally.rows(root) != before {
+                last_gain = Instant::now();
+            }
+        }
+        Ok(())
+    }
+
+    pub fn stay(&self, cause: Cause, why: String, roots: usize) {
+        self.job.tally.stay(&self.family.root().name, cause, why, roots as u64);
+        self.job.control.advance(roots as u64, 0);
+    }
+
+    /// Counts roots that were selected, and then were gone or no longer due.
+    pub fn vanished(&self, roots: usize) {
+        self.vanished.fetch_add(roots, Ordering::Relaxed);
+        self.job.control.advance(roots as u64, 0);
+    }
+
+    /// Counts a batch that is done with `roots` roots.
+    pub fn record(&self, take: &Take, roots: usize) {
+        let action = self.job.plan.action;
+        for ((table, &rows), &time) in self.family.tables.iter().zip(&take.rows).zip(&take.times) {
+            let (archived, deleted) = (rows * u64::from(action.archives()), rows * u64::from(action.deletes()));
+            self.job.tally.add(
+                &table.name,
+                RowCounts { attempted: rows, archived, deleted, ..RowCounts::default() },
+                time,
+            );
+        }
+        let taken = roots.min(take.rows[0] as usize);
+        self.job.control.advance(taken as u64, take.rows.iter().sum());
+        self.vanished(roots - taken);
+    }
+}
+
+/// Units up to `most` roots. One that is larger goes alone.
+fn fill_batch(units: &mut std::iter::Peekable<impl Iterator<Item = Unit>>, most: usize) -> Vec<Unit> {
+    let (mut batch, mut roots) = (Vec::new(), 0);
+    while let Some(unit) = units.next_if(|unit| roots == 0 || roots + unit.len() <= most) {
+        roots += unit.len();
+        batch.push(unit);
+    }
+    batch
+}

@@ -1,0 +1,140 @@
+//! Gets one selection of roots through, whatever stands in its way: it sets aside the families that are held or
+//! locked, and splits a batch that can't go whole.
+
+use std::collections::HashSet;
+use std::time::{Duration, Instant};
+
+use rowsweep_core::{Cause, Error, ErrorKind, Key, Note, Result, Role, RowCounts};
+use rowsweep_db::Access;
+
+use super::Unit;
+use super::batch::Batch;
+use super::family_sweep::FamilySweep;
+use super::pace::Measure;
+use super::survey::Survey;
+use crate::connection::Connection;
+
+/// After this many batches in which nothing was held, we stop surveying first, until a check fails.
+const CLEAN_STREAK: u32 = 3;
+/// How often a batch is tried again as it is, before it is split.
+const RETRIES: u32 = 2;
+
+pub(super) struct Worker<'a> {
+    sweep: &'a FamilySweep<'a>,
+    pub connection: Connection<'a>,
+    clean_batches: u32,
+}
+
+impl<'a> Worker<'a> {
+    pub fn new(sweep: &'a FamilySweep<'a>) -> Result<Self> {
+        Ok(Self { sweep, connection: Connection::new(sweep.job.database, sweep.job.control)?, clean_batches: 0 })
+    }
+
+    /// With `in_order`, everything that could free these families has had its turn.
+    pub fn sweep(&mut self, units: Vec<Unit>, in_order: bool) -> Result<()> {
+        let mut stack = vec![(units, 0)];
+        while let Some((mut units, failures)) = stack.pop() {
+            self.sweep.job.control.check()?;
+            let Err(error) = self.attempt(&mut units, in_order, failures > 0) else { continue };
+            match error.kind {
+                ErrorKind::Referenced => self.clean_batches = 0,
+                ErrorKind::RowBusy => {}
+                ErrorKind::TooSlow if units.len() > 1 => self.sweep.pace.lock().shrink_below(units.len()),
+                // A lock timeout that fires late is reported as a cancelled statement.
+                ErrorKind::TooSlow if failures < RETRIES => {}
+                _ => return Err(self.fail(&units, error)),
+            }
+            if failures < RETRIES && (error.kind != ErrorKind::TooSlow || units.len() == 1) {
+                stack.push((units, failures + 1));
+            } else if units.len() > 1 {
+                let later = units.split_off(units.len() / 2);
+                stack.extend([(later, RETRIES), (units, RETRIES)]);
+            } else if error.kind == ErrorKind::RowBusy {
+                units.into_iter().try_for_each(|unit| self.sweep.locked.lock().push(unit))?;
+            } else {
+                self.sweep.stay(Cause::Referenced, format!("{}.", error.message), units.concat().len());
+            }
+        }
+        Ok(())
+    }
+
+    fn fail(&self, units: &[Unit], error: Error) -> Error {
+        let roots = units.iter().map(|unit| unit.len() as u64).sum();
+        if error.kind != ErrorKind::Cancelled {
+            let failed = RowCounts { attempted: roots, failed: roots, ..RowCounts::default() };
+            self.sweep.job.tally.add(&self.sweep.family.root().name, failed, Duration::ZERO);
+        }
+        error
+    }
+
+    fn attempt(&mut self, units: &mut Vec<Unit>, in_order: bool, has_failed: bool) -> Result<()> {
+        let (sweep, job, started) = (self.sweep, self.sweep.job, Instant::now());
+        let selected = units.iter().map(Vec::len).sum();
+        // A copy has no check that could fail, so it always surveys.
+        if sweep.family.can_be_held() && (self.clean_batches < CLEAN_STREAK || !job.plan.action.deletes()) {
+            self.set_aside_held(units, in_order)?;
+        }
+        let roots = units.concat();
+        let mut batch = Batch::new(sweep, roots.as_slice().into());
+        batch.can_shrink = units.len() > 1;
+        batch.skip_locked = has_failed && sweep.family.root().privileges.lock_rows;
+        match job.plan.action.deletes() {
+            _ if roots.is_empty() => batch.held_for = started.elapsed(),
+            true => batch.delete(&mut self.connection)?,
+            false => batch.copy(&mut self.connection)?,
+        }
+        let done = roots.len() - batch.locked.len();
+        std::mem::take(&mut batch.locked).into_iter().try_for_each(|root| sweep.locked.lock().push(vec![root]))?;
+        sweep.record(&batch.take, done);
+        // Held roots cost next to nothing, so only a batch of nothing else may count them.
+        let roots = if roots.is_empty() { selected } else { roots.len() };
+        let measure =
+            Measure { roots, rows: batch.take.rows.iter().sum(), bytes: batch.take.bytes, held_for: batch.held_for };
+        sweep.pace.lock().observe(measure, selected, started, job.database.hold_target());
+        if job.plan.action.deletes() && batch.held_for > Duration::from_secs(1) {
+            let cause = if batch.can_shrink {
+                ""
+            } else {
+                ": one family or cycle was larger than a batch, and went alone, whole"
+            };
+            job.tally
+                .note(Note::new("long_batch", format!("A batch held its locks for {:.1?}{cause}.", batch.held_for)));
+        }
+        Ok(())
+    }
+
+    /// Leaves in `units` only the roots that are due and free to go.
+    fn set_aside_held(&mut self, units: &mut Vec<Unit>, in_order: bool) -> Result<()> {
+        let (sweep, family, plan) = (self.sweep, self.sweep.family, self.sweep.job.plan);
+        let due = plan.rule.due_among(family.root(), units.concat().into());
+        let survey = self
+            .connection
+            .transact(&sweep.transaction(Access::Snapshot), |session| Survey::new(session, family, due, None))?;
+        // A locked family may yet free those that it refers to.
+        let is_last_chance = in_order && sweep.locked.lock().is_empty();
+        // A copy leaves its rows where they are. It waits for their referrers only so that restore finds them in order.
+        let holds =
+            survey.holds(|link| plan.action.deletes() || !is_last_chance || family.links[link].role == Role::Keep);
+        let (mut free, mut waiting, mut held_by_link) =
+            (HashSet::<Key>::new(), Vec::new(), vec![0; family.links.len()]);
+        for (at, (root, hold)) in survey.root_keys().into_iter().zip(&holds).enumerate() {
+            match hold {
+                None => drop(free.insert(root)),
+                Some(hold) if hold.is_final || is_last_chance => held_by_link[hold.link] += 1,
+                Some(_) => waiting.push((at, root)),
+            }
+        }
+        for (link, held) in family.links.iter().zip(held_by_link) {
+            sweep.stay(link.cause(), link.why_held(family), held);
+        }
+        let entanglements = survey.entanglements(&waiting.iter().map(|(at, _)| *at).collect::<Vec<_>>());
+        for ((_, root), (own_rows, referrers)) in waiting.into_iter().zip(entanglements) {
+            sweep.waiting.lock().add(root, &own_rows, &referrers);
+        }
+        sweep.vanished(units.iter().map(Vec::len).sum::<usize>().saturating_sub(holds.len()));
+        self.clean_batches = if free.len() == holds.len() { self.clean_batches + 1 } else { 0 };
+        units.iter_mut().for_each(|unit| unit.retain(|root| free.contains(root)));
+        units.retain(|unit| !unit.is_empty());
+        Ok(())
+    }
+}

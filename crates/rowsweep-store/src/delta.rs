@@ -1,0 +1,159 @@
+//! Publishes each table as a Delta Lake table, by committing the difference between its Delta log and ours.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use rowsweep_core::{Kind, Result};
+use serde_json::{Value, json};
+
+use crate::log::{damaged, file_name, hash, number_of};
+use crate::objects::Objects;
+use crate::{State, Store};
+
+/// What a Delta log adds up to.
+#[derive(Default)]
+pub(crate) struct Published {
+    versions: u64,
+    protocol: Value,
+    metadata: Value,
+    files: BTreeSet<String>,
+}
+
+fn log_folder(folder: &str) -> String {
+    format!("tables/{folder}/_delta_log")
+}
+
+/// A commit's first line holds the hash of the rest, so that `verify` can vouch for it.
+fn commit_text(actions: &str) -> String {
+    format!(
+        "{}\n{actions}",
+        json!({"commitInfo": {"engineInfo": "rowsweep", "rowsweepHash": hash(actions.as_bytes())}})
+    )
+}
+
+pub(crate) fn read(objects: &Objects, folder: &str) -> Result<Published> {
+    let folder = log_folder(folder);
+    let versions = objects.list(&folder)?.iter().rev().find_map(|name| number_of(name)).map_or(0, |newest| newest + 1);
+    let mut published = Published { versions, ..Published::default() };
+    for path in (0..versions).map(|version| format!("{folder}/{}", file_name(version))) {
+        let broken = |problem| {
+            damaged(&path, problem)
+                .remedy(format!("Remove {folder}. The next run that archives this table publishes it anew."))
+        };
+        let bytes = objects.get(&path)?.ok_or_else(|| broken("is missing"))?;
+        let text = String::from_utf8_lossy(&bytes);
+        let actions = text.split_once('\n').map_or("", |(_, actions)| actions);
+        if commit_text(actions) != text {
+            return Err(broken("does not match its hash"));
+        }
+        for action in actions.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok()) {
+            let Some((kind, body)) = action.as_object().and_then(|action| action.iter().next()) else { continue };
+            let file = body["path"].as_str().unwrap_or_default();
+            match kind.as_str() {
+                "protocol" => published.protocol = body.clone(),
+                "metaData" => published.metadata = body.clone(),
+                "add" => drop(published.files.insert(file.to_owned())),
+                _ => drop(published.files.remove(file)),
+            }
+        }
+    }
+    Ok(published)
+}
+
+fn type_name(kind: Kind) -> String {
+    match kind {
+        Kind::Decimal(precision, scale) => return format!("decimal({precision},{scale})"),
+        Kind::Bool => "boolean",
+        Kind::Int => "long",
+        Kind::Float => "float",
+        Kind::Double => "double",
+        Kind::Date => "date",
+        Kind::Timestamp => "timestamp_ntz",
+        Kind::TimestampTz => "timestamp",
+        Kind::Text => "string",
+        Kind::Binary => "binary",
+    }
+    .to_owned()
+}
+
+/// The table's protocol and metadata. It asks readers for a feature only if it needs it.
+fn definition(state: &State, folder: &str) -> (Value, Value) {
+    let mut fields: Vec<(&str, Kind)> = Vec::new();
+    for field in state.shapes.iter().filter(|shape| shape.folder == folder).flat_map(|shape| shape.typed_fields()) {
+        if !fields.contains(&field) {
+            fields.push(field);
+        }
+    }
+    let mapped = fields.iter().any(|(name, _)| name.contains([' ', ',', ';', '{', '}', '(', ')', '=', '\n', '\t']));
+    let has_local_time = fields.iter().any(|(_, kind)| *kind == Kind::Timestamp);
+    let features: Vec<&str> =
+        mapped.then_some("columnMapping").into_iter().chain(has_local_time.then_some("timestampNtz")).collect();
+    let protocol = match (mapped, has_local_time) {
+        (false, false) => json!({"minReaderVersion": 1, "minWriterVersion": 2}),
+        (true, false) => json!({"minReaderVersion": 2, "minWriterVersion": 5}),
+        (_, true) => {
+            json!({"minReaderVersion": 3, "minWriterVersion": 7, "readerFeatures": features, "writerFeatures": features})
+        }
+    };
+    let columns = fields.iter().zip(1..).map(|(&(name, kind), id)| {
+        let mapping = if mapped {
+            json!({"delta.columnMapping.id": id, "delta.columnMapping.physicalName": name})
+        } else {
+            json!({})
+        };
+        json!({"name": name, "type": type_name(kind), "nullable": true, "metadata": mapping})
+    });
+    let configuration = match mapped {
+        true => {
+            json!({"delta.columnMapping.mode": "name", "delta.columnMapping.maxColumnId": fields.len().to_string()})
+        }
+        false => json!({}),
+    };
+    let id = uuid::Uuid::from_u128(xxhash_rust::xxh3::xxh3_128(format!("{}/{folder}", state.store_id).as_bytes()));
+    let metadata = json!({
+        "id": id.to_string(),
+        "format": {"provider": "parquet", "options": {}},
+        "schemaString": json!({"type": "struct", "fields": columns.collect::<Vec<_>>()}).to_string(),
+        "partitionColumns": [],
+        "configuration": configuration,
+    });
+    (protocol, metadata)
+}
+
+/// The actions that would make the Delta table say what our log says.
+pub(crate) fn difference(published: &Published, state: &State, folder: &str) -> Vec<Value> {
+    let (protocol, metadata) = definition(state, folder);
+    let mut actions = Vec::new();
+    actions.extend((protocol != published.protocol).then(|| json!({"protocol": protocol})));
+    actions.extend((metadata != published.metadata).then(|| json!({"metaData": metadata})));
+    let (prefix, now) = (format!("tables/{folder}/"), Timestamp::now().as_millisecond());
+    for gone in published.files.iter().filter(|name| !state.files.contains_key(&format!("{prefix}{name}"))) {
+        actions.push(json!({"remove": {"path": gone, "deletionTimestamp": now, "dataChange": true}}));
+    }
+    let named = state.files.values().filter_map(|file| Some((file.path.strip_prefix(&prefix)?, file)));
+    for (name, file) in named.filter(|(name, _)| !published.files.contains(*name)) {
+        // Minimums and maximums would put rows' values in a log.
+        let stats = json!({"numRecords": file.rows()}).to_string();
+        actions.push(json!({"add": {
+            "path": name, "partitionValues": {}, "size": file.bytes(), "modificationTime": now, "dataChange": true, "stats": stats,
+        }}));
+    }
+    actions
+}
+
+/// The path of the commit that would come next.
+pub(crate) fn next_commit(published: &Published, folder: &str) -> String {
+    format!("{}/{}", log_folder(folder), file_name(published.versions))
+}
+
+pub(crate) fn publish(store: &Store, folder: &str) -> Result<()> {
+    loop {
+        // In this order, our state is never older than the one that another job published.
+        let published = read(&store.objects, folder)?;
+        let actions: String =
+            difference(&published, &*store.fresh_state()?, folder).iter().map(|action| format!("{action}\n")).collect();
+        if actions.is_empty() || store.objects.create(&next_commit(&published, folder), commit_text(&actions).into())? {
+            return Ok(());
+        }
+    }
+}

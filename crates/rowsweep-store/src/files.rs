@@ -1,0 +1,114 @@
+//! Writing data files, proving them, and reading them with every byte checked against the log.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use parquet::errors::ParquetError;
+use parquet::file::metadata::ParquetMetaData;
+use rowsweep_core::{Error, Result, Rows};
+
+use crate::codec::{self, Group};
+use crate::log::{damaged, hash};
+use crate::objects::Objects;
+use crate::{DataFile, Piece, RowSet, Shape};
+
+/// A piece that is ready to go into a file.
+pub(crate) struct Part {
+    pub piece: Piece,
+    pub group: Group,
+}
+
+fn unwritable(error: ParquetError) -> Error {
+    Error::store(format!("could not write Parquet: {error}"))
+}
+
+impl Part {
+    /// Encodes rows, and proves that they decode to the same.
+    pub fn new(shape: &Shape, rows: &Rows, batch: u64, number: usize, copies: RowSet) -> Result<Self> {
+        let group = codec::encode(shape, rows).map_err(unwritable)?;
+        if codec::decode(shape, &group).map_err(unwritable)? != *rows {
+            return Err(Error::store(format!("rows of {} did not decode to what the database sent", shape.table)));
+        }
+        let piece = Piece {
+            batch,
+            number,
+            rows: rows.len(),
+            bytes: group.bytes.len() as u64,
+            hash: hash(&group.bytes),
+            copies,
+        };
+        Ok(Self { piece, group })
+    }
+}
+
+/// Writes a new file durably, and reads it back.
+pub(crate) fn write(objects: &Objects, path: String, shape: usize, parts: Vec<Part>) -> Result<DataFile> {
+    let (pieces, groups): (Vec<Piece>, Vec<Group>) = parts.into_iter().map(|part| (part.piece, part.group)).unzip();
+    let bytes = codec::join(groups).map_err(unwritable)?;
+    let mut file = DataFile { path, shape, pieces, footer_bytes: 0, footer_hash: String::new(), hidden: false };
+    let footer = bytes.get(file.bytes() as usize..).unwrap_or_default();
+    (file.footer_bytes, file.footer_hash) = (footer.len() as u64, hash(footer));
+    // Names are unique, so one that is taken is our own retried request. The read-back judges either way.
+    objects.create(&file.path, bytes)?;
+    fail::fail_point!("after-file-write");
+    let reader = FileReader::open(objects, &file)?;
+    (0..file.pieces.len()).try_for_each(|place| reader.group(objects, &file, place).map(drop))?;
+    Ok(file)
+}
+
+/// A file whose size and footer are as the log says.
+pub(crate) struct FileReader {
+    footer: Arc<ParquetMetaData>,
+    /// A file of one piece is fetched in one request.
+    whole: Option<Bytes>,
+}
+
+fn fetch(objects: &Objects, file: &DataFile, whole: Option<&Bytes>, range: Range<u64>) -> Result<Bytes> {
+    match whole {
+        Some(whole) => Ok(whole.slice(range.start as usize..range.end as usize)),
+        None => objects.get_range(&file.path, range)?.ok_or_else(|| damaged(&file.path, "is missing")),
+    }
+}
+
+impl FileReader {
+    pub fn open(objects: &Objects, file: &DataFile) -> Result<Self> {
+        let (whole, size) = match file.pieces.len() {
+            1 => objects.get(&file.path)?.map(|whole| (Some(whole.clone()), whole.len() as u64)),
+            _ => objects.size(&file.path)?.map(|size| (None, size)),
+        }
+        .ok_or_else(|| damaged(&file.path, "is missing"))?;
+        if size != file.bytes() {
+            let how = if size < file.bytes() { "is cut short" } else { "has grown" };
+            return Err(damaged(&file.path, format!("{how}: it has {size} bytes, and should have {}", file.bytes())));
+        }
+        let magic = fetch(objects, file, whole.as_ref(), 0..file.offset(0))?;
+        let tail = fetch(objects, file, whole.as_ref(), size - file.footer_bytes..size)?;
+        if magic != DataFile::MAGIC || hash(&tail) != file.footer_hash {
+            return Err(damaged(&file.path, "does not match its hash, in its header or footer"));
+        }
+        let footer =
+            codec::parse_footer(&tail).map_err(|error| damaged(&file.path, format!("is unreadable: {error}")))?;
+        let extents = footer.row_groups().iter().map(codec::extent);
+        if !extents.eq((0..file.pieces.len()).map(|place| file.offset(place)..file.offset(place + 1))) {
+            return Err(damaged(&file.path, "has other row groups than the log says"));
+        }
+        Ok(Self { footer, whole })
+    }
+
+    pub fn group(&self, objects: &Objects, file: &DataFile, place: usize) -> Result<Group> {
+        let bytes = fetch(objects, file, self.whole.as_ref(), codec::extent(self.footer.row_group(place)))?;
+        if hash(&bytes) != file.pieces[place].hash {
+            return Err(damaged(&file.path, format!("does not match its hash, in row group {place}")));
+        }
+        Ok(Group { bytes, footer: self.footer.clone(), place })
+    }
+}
+
+pub(crate) fn decode(shape: &Shape, file: &DataFile, group: &Group) -> Result<Rows> {
+    let rows = codec::decode(shape, group).map_err(|error| damaged(&file.path, format!("is unreadable: {error}")))?;
+    if rows.len() != file.pieces[group.place].rows {
+        return Err(damaged(&file.path, "has another number of rows than the log says"));
+    }
+    Ok(rows)
+}

@@ -1,0 +1,172 @@
+//! What the log adds up to.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use rowsweep_core::{Action, Identity};
+use serde::{Deserialize, Serialize};
+
+use crate::entry::Entry;
+use crate::{Batch, DataFile, Doubt, FamilyRecord, Piece, RowSet, Run, Shape};
+
+/// Names a piece wherever it lies. A piece that loses rows gets a new id, since its rows' numbers change.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct PieceId {
+    pub batch: u64,
+    pub number: usize,
+    pub rows: usize,
+}
+
+/// A piece, with where it lies.
+#[derive(Debug, Clone, Copy)]
+pub struct Stored<'a> {
+    pub shape: &'a Shape,
+    pub file: &'a DataFile,
+    pub piece: &'a Piece,
+    /// Its place among the file's row groups.
+    pub group: usize,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct State {
+    /// How many entries it reflects, which is the number of the next.
+    pub(crate) entries: u64,
+    pub(crate) store_id: String,
+    pub source: Option<Identity>,
+    pub shapes: Vec<Arc<Shape>>,
+    pub runs: BTreeMap<String, Run>,
+    pub batches: BTreeMap<u64, Batch>,
+    pub files: BTreeMap<String, DataFile>,
+    /// Copies have given way to every batch up to this one.
+    pub(crate) reconciled: u64,
+    /// The number of the last `Tidied` entry.
+    pub(crate) tidied: u64,
+    /// Runs whose files are yet to be joined, and folders whose Delta table is behind, with the entry that made it so.
+    pub(crate) untidy_runs: BTreeMap<String, u64>,
+    pub(crate) untidy_folders: BTreeMap<String, u64>,
+}
+
+impl State {
+    /// Returns `None` for an entry that can't follow the ones before it.
+    pub(crate) fn apply(&mut self, entry: Entry) -> Option<()> {
+        let number = self.entries;
+        match entry {
+            Entry::Source { identity, store_id } => (self.source, self.store_id) = (Some(identity), store_id),
+            Entry::Started { run, new_shapes } => {
+                self.shapes.extend(new_shapes);
+                let is_known = |family: &FamilyRecord| {
+                    !family.shapes.is_empty() && family.shapes.iter().all(|&at| at < self.shapes.len())
+                };
+                run.families.iter().all(is_known).then_some(())?;
+                self.runs.insert(run.id.clone(), run);
+            }
+            Entry::Batch { mut batch, mut files, committed } => {
+                let run = self.runs.get(&batch.run).filter(|run| batch.family < run.families.len())?;
+                batch.doubt = run.action.deletes().then_some(Doubt::Commit);
+                for piece in files.iter_mut().flat_map(|file| &mut file.pieces) {
+                    piece.batch = number;
+                    if run.action == Action::Copy {
+                        piece.copies = RowSet::all(piece.rows);
+                    }
+                }
+                self.batches.insert(number, batch);
+                self.acknowledge(&committed)?;
+                self.add(files)?;
+            }
+            Entry::Ended { run, end, committed } => {
+                self.runs.get_mut(&run)?.end = Some(end);
+                self.untidy_runs.insert(run, number);
+                self.acknowledge(&committed)?;
+            }
+            Entry::Restoring { batches } => {
+                for id in batches {
+                    let batch = self.batches.get_mut(&id)?;
+                    (batch.doubt, batch.restored) = (Some(Doubt::Restore), true);
+                }
+            }
+            Entry::Settled { batches, undone, copies } => self.settle(&batches, undone, copies)?,
+            Entry::Rewritten { removed, added, reconciled } => {
+                for path in removed {
+                    let shape = self.files.remove(&path)?.shape;
+                    self.untidy_folders.insert(self.shapes[shape].folder.clone(), number);
+                }
+                self.add(added)?;
+                self.reconciled = reconciled.unwrap_or(self.reconciled);
+            }
+            Entry::Tidied { through } => {
+                self.tidied = number;
+                self.untidy_runs.retain(|_, since| *since >= through);
+                self.untidy_folders.retain(|_, since| *since >= through);
+            }
+        }
+        self.entries += 1;
+        Some(())
+    }
+
+    fn add(&mut self, files: Vec<DataFile>) -> Option<()> {
+        for file in files {
+            file.pieces.iter().all(|piece| self.batches.contains_key(&piece.batch)).then_some(())?;
+            self.untidy_folders.insert(self.shapes.get(file.shape)?.folder.clone(), self.entries);
+            self.files.insert(file.path.clone(), file);
+        }
+        Some(())
+    }
+
+    fn acknowledge(&mut self, committed: &[u64]) -> Option<()> {
+        for id in committed {
+            let batch = self.batches.get_mut(id)?;
+            batch.doubt = batch.doubt.filter(|doubt| *doubt != Doubt::Commit);
+            batch.committed_by.get_or_insert(self.entries);
+        }
+        Some(())
+    }
+
+    fn settle(&mut self, batches: &[u64], undone: bool, copies: Vec<(PieceId, RowSet)>) -> Option<()> {
+        self.acknowledge(batches)?;
+        for id in batches {
+            let batch = self.batches.get_mut(id)?;
+            (batch.doubt, batch.undone) = (None, batch.undone || undone);
+        }
+        let copies: HashMap<PieceId, RowSet> = copies.into_iter().collect();
+        for piece in self.files.values_mut().filter(|file| !file.hidden).flat_map(|file| &mut file.pieces) {
+            if let Some(more) = copies.get(&piece.id()) {
+                piece.copies = piece.copies.union(more);
+            }
+        }
+        Some(())
+    }
+
+    pub(crate) fn pieces_in<'a>(&'a self, file: &'a DataFile) -> impl Iterator<Item = Stored<'a>> {
+        let shape = &*self.shapes[file.shape];
+        file.pieces.iter().enumerate().map(move |(group, piece)| Stored { shape, file, piece, group })
+    }
+
+    /// Every piece that is not hidden, in the order of archiving.
+    pub fn pieces(&self) -> Vec<Stored<'_>> {
+        let mut pieces: Vec<Stored> =
+            self.files.values().filter(|file| !file.hidden).flat_map(|file| self.pieces_in(file)).collect();
+        pieces.sort_by_key(|stored| stored.piece.id());
+        pieces
+    }
+
+    pub fn pieces_by_batch(&self) -> BTreeMap<u64, Vec<Stored<'_>>> {
+        let pieces = self.pieces();
+        pieces
+            .chunk_by(|a, b| a.piece.batch == b.piece.batch)
+            .map(|batch| (batch[0].piece.batch, batch.to_vec()))
+            .collect()
+    }
+
+    pub fn run_of(&self, batch: u64) -> &Run {
+        &self.runs[&self.batches[&batch].run]
+    }
+
+    pub fn family_of(&self, batch: u64) -> &FamilyRecord {
+        &self.run_of(batch).families[self.batches[&batch].family]
+    }
+
+    /// The shapes of every table that a run took.
+    pub fn shapes_of<'a>(&'a self, run: &'a Run) -> impl Iterator<Item = &'a Shape> {
+        run.families.iter().flat_map(|family| &family.shapes).map(|&at| &*self.shapes[at])
+    }
+}

@@ -1,0 +1,134 @@
+//! Checks every byte of a store against its log, with nothing but the store.
+
+use std::collections::BTreeSet;
+use std::thread;
+
+use parking_lot::Mutex;
+use rowsweep_core::{Error, ErrorKind, Result};
+use serde::Serialize;
+
+use crate::files::{self, FileReader};
+use crate::log::{self, CHECKPOINTS, ENTRIES, Log, damaged, file_name, number_of};
+use crate::objects::Objects;
+use crate::{DataFile, State, delta};
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Finding {
+    /// Starts with the path of the file, within the store.
+    pub message: String,
+    pub remedy: Option<String>,
+}
+
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct Verification {
+    pub log_entries: u64,
+    pub files: u64,
+    pub rows: u64,
+    pub bytes: u64,
+    pub findings: Vec<Finding>,
+}
+
+#[derive(Default)]
+struct Findings(Mutex<BTreeSet<Finding>>);
+
+impl Findings {
+    /// Damage is a finding. Any other error means that we could not look.
+    fn note<T>(&self, outcome: Result<T>) -> Result<Option<T>> {
+        match outcome {
+            Ok(value) => Ok(Some(value)),
+            Err(Error { kind: ErrorKind::Damaged, message, remedy, .. }) => {
+                self.0.lock().insert(Finding { message, remedy });
+                Ok(None)
+            }
+            Err(error) => Err(error),
+        }
+    }
+}
+
+/// `progress` is told of the bytes of each file that has been checked, and of those of all files. It can
+/// stop the check.
+pub fn verify(location: &str, progress: &(dyn Fn(u64, u64) -> Result<()> + Sync)) -> Result<Verification> {
+    let objects = Objects::open(location, false)?;
+    let findings = Findings::default();
+    let state = check_log(&objects, &findings)?;
+    let bytes = state.files.values().map(DataFile::bytes).sum();
+    let queue = Mutex::new(state.files.values());
+    let work = || -> Result<()> {
+        while let Some(file) = { queue.lock().next() } {
+            findings.note(check_file(&objects, &state, file))?;
+            progress(file.bytes(), bytes)?;
+        }
+        Ok(())
+    };
+    thread::scope(|scope| {
+        let workers: Vec<_> =
+            (0..thread::available_parallelism().map_or(1, usize::from).min(4)).map(|_| scope.spawn(work)).collect();
+        workers
+            .into_iter()
+            .try_for_each(|worker| worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    })?;
+    for folder in state.files.values().map(|file| &state.shapes[file.shape].folder).collect::<BTreeSet<_>>() {
+        findings.note(check_delta(&objects, &state, folder))?;
+    }
+    Ok(Verification {
+        log_entries: state.entries,
+        files: state.files.len() as u64,
+        rows: state.files.values().filter(|file| !file.hidden).map(DataFile::rows).sum(),
+        bytes,
+        findings: findings.0.into_inner().into_iter().collect(),
+    })
+}
+
+/// Replays the whole log. Past a damaged entry it goes on from a checkpoint, so that the files are still checked.
+fn check_log(objects: &Objects, findings: &Findings) -> Result<State> {
+    let newest = |folder| objects.list(folder).map(|names| names.iter().rev().find_map(|name| number_of(name)));
+    let (checkpointed, newest_entry) = (newest(CHECKPOINTS)?, newest(ENTRIES)?);
+    let Some(entries) = checkpointed.max(newest_entry.map(|newest| newest + 1)) else {
+        return Err(Error::refused(format!("{} is not a rowsweep store: it has no log", objects.label)));
+    };
+    let mut log = Log::default();
+    for number in 0..entries {
+        if let Some(entry) = findings.note(log::read(objects, ENTRIES, number))?.filter(|_| log.state.entries == number)
+        {
+            findings.note(log.apply(entry))?;
+        }
+        if checkpointed == Some(number + 1)
+            && let Some(saved) = findings.note(log::read::<State>(objects, CHECKPOINTS, number + 1))?
+        {
+            if log.state.entries <= number {
+                log.state = saved.into();
+            } else if *log.state != saved {
+                findings.note::<()>(Err(damaged(
+                    &format!("{CHECKPOINTS}/{}", file_name(number + 1)),
+                    "differs from the log",
+                )))?;
+            }
+        }
+    }
+    let mut state = std::sync::Arc::unwrap_or_clone(log.state);
+    if state.entries < entries {
+        // A later entry may have replaced any of them.
+        state.files.clear();
+    }
+    Ok(state)
+}
+
+fn check_file(objects: &Objects, state: &State, file: &DataFile) -> Result<()> {
+    let reader = FileReader::open(objects, file)?;
+    (0..file.pieces.len()).try_for_each(|place| {
+        files::decode(&state.shapes[file.shape], file, &reader.group(objects, file, place)?).map(drop)
+    })
+}
+
+fn check_delta(objects: &Objects, state: &State, folder: &str) -> Result<()> {
+    let published = delta::read(objects, folder)?;
+    let is_pending = state.untidy_folders.contains_key(folder) || state.runs.values().any(|run| run.end.is_none());
+    let is_behind = delta::difference(&published, state, folder)
+        .iter()
+        .any(|action| action.get("add").or(action.get("remove")).is_some());
+    match is_behind && !is_pending {
+        true => Err(damaged(&delta::next_commit(&published, folder), "is missing")
+            .remedy("The next run that archives this table writes it anew.")),
+        false => Ok(()),
+    }
+}

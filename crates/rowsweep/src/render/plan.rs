@@ -1,0 +1,80 @@
+use rowsweep_core::{Count, Forecast, Plan, TableName};
+
+use super::{columns, paragraph, stay};
+
+pub fn plan(plan: &Plan) -> String {
+    let mut rows = Vec::new();
+    for forecast in plan.forecasts.iter().rev() {
+        rows.push(vec![forecast.table.to_string(), forecast.going.to_string(), share(forecast)]);
+        branch(forecast, &forecast.table, "", &mut vec![&forecast.table], &mut rows);
+    }
+    let staying = plan.forecasts.iter().flat_map(|forecast| {
+        forecast.staying.iter().map(|held| stay(held.count, &forecast.table, "stay", &held.message))
+    });
+    let is_estimate = plan
+        .forecasts
+        .iter()
+        .any(|forecast| forecast.going.estimated || forecast.relations.iter().any(|r| r.count.estimated));
+    let legend = is_estimate.then(|| "~ marks an estimate: counting would be slow.".to_owned());
+    let remarks = staying.chain(plan.notes.iter().map(|note| note.message.clone())).chain(legend);
+    format!(
+        "{} from {}: {}\n\n{}{}",
+        plan.action.name(),
+        plan.database,
+        plan.rule,
+        columns("<><", &rows),
+        paragraph(remarks)
+    )
+}
+
+fn share(forecast: &Forecast) -> String {
+    let (going, total) = (forecast.going.rows, forecast.total.rows);
+    match 100 * going / total.max(going).max(1) {
+        0 if going > 0 => "under 1% of the table".to_owned(),
+        percent => format!("{percent}% of the table"),
+    }
+}
+
+/// Draws the relations below `parent`. A table that is reached twice shows its own children once.
+fn branch<'a>(
+    forecast: &'a Forecast,
+    parent: &TableName,
+    indent: &str,
+    drawn: &mut Vec<&'a TableName>,
+    rows: &mut Vec<Vec<String>>,
+) {
+    let children: Vec<_> = forecast.relations.iter().filter(|relation| relation.parent == *parent).collect();
+    for (at, relation) in children.iter().enumerate() {
+        let (fork, stem) = if at + 1 == children.len() { ("└─ ", "   ") } else { ("├─ ", "│  ") };
+        let is_ambiguous = forecast.relations.iter().filter(|other| other.table == relation.table).count() > 1;
+        let name = if is_ambiguous { relation.relation.clone() } else { relation.table.to_string() };
+        let others = relation
+            .other_parents
+            .iter()
+            .map(|(table, count)| format!("{table} ({count})"))
+            .collect::<Vec<_>>()
+            .join(", ");
+        let others = if others.is_empty() { others } else { format!("; other parents stay: {others}") };
+        rows.push(vec![
+            format!("{indent}{fork}{name}"),
+            relation.count.to_string(),
+            format!("{}{others}", relation.reason),
+        ]);
+        if !drawn.contains(&&relation.table) {
+            drawn.push(&relation.table);
+            branch(forecast, &relation.table, &format!("{indent}{stem}"), drawn, rows);
+        }
+    }
+}
+
+pub fn question(plan: &Plan, store: Option<&str>) -> String {
+    let counts = plan
+        .forecasts
+        .iter()
+        .flat_map(|forecast| forecast.relations.iter().map(|relation| relation.count).chain([forecast.going]));
+    let rows = counts.fold(Count::default(), |sum, count| sum + count);
+    match store {
+        Some(store) => format!("Archive {rows} rows to {store}, and delete them?"),
+        None => format!("Delete {rows} rows for good, with no copy?"),
+    }
+}

@@ -1,0 +1,82 @@
+use bytesize::ByteSize;
+use rowsweep_core::Status;
+use rowsweep_core::words::{counted, number};
+use rowsweep_engine::Inventory;
+use rowsweep_store::{Summary, Verification};
+
+use super::{columns, paragraph};
+
+/// `--json` has them all.
+const RUNS_SHOWN: usize = 20;
+
+fn size(bytes: u64) -> String {
+    ByteSize(bytes).display().si().to_string()
+}
+
+fn table(alignment: &str, titles: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {
+    let rows: Vec<Vec<String>> = [titles.iter().map(ToString::to_string).collect()].into_iter().chain(rows).collect();
+    if rows.len() == 1 { String::new() } else { format!("\n{}", columns(alignment, &rows)) }
+}
+
+pub fn summary(summary: &Summary) -> String {
+    let source = summary.source.as_ref().map_or("", |source| &source.label);
+    let heading =
+        format!("{}: {} from {source}, in {}\n", summary.store, counted(summary.rows, "row"), size(summary.bytes));
+    let tables = summary.tables.iter().map(|table| {
+        let counts = [table.rows, table.copies, table.hidden, table.files].map(number);
+        [table.name.to_string()].into_iter().chain(counts).chain([size(table.bytes)]).collect()
+    });
+    let earlier = summary.runs.len().saturating_sub(RUNS_SHOWN);
+    let runs = summary.runs[earlier..].iter().map(|run| {
+        let due =
+            run.by.as_ref().zip(run.cutoff).map(|(by, cutoff)| format!("{by} < {}", cutoff.strftime("%F %R UTC")));
+        let status = if run.status == Status::Running { "running, or interrupted" } else { run.status.name() };
+        vec![
+            run.id.clone(),
+            run.action.name().to_owned(),
+            run.root.to_string(),
+            number(run.rows),
+            status.to_owned(),
+            due.unwrap_or_default(),
+        ]
+    });
+    let doubt = summary.batches_in_doubt as u64;
+    let remarks = [
+        (earlier > 0).then(|| format!("--json also lists the {} before these.", counted(earlier as u64, "run"))),
+        (doubt > 0).then(|| {
+            format!(
+                "The next run checks whether the database still has the rows of {} in doubt.",
+                counted(doubt, "batch")
+            )
+        }),
+    ];
+    heading
+        + &table("<>>>>>", &["table", "rows", "also in source", "hidden", "files", "size"], tables)
+        + &table("<<<><<", &["run", "action", "table", "rows", "status", "cutoff"], runs)
+        + &paragraph(remarks.into_iter().flatten())
+}
+
+pub fn inventory(inventory: &Inventory) -> String {
+    let tables = inventory.tables.iter().map(|table| {
+        let rows = table.count.map_or("no access".to_owned(), |count| count.to_string());
+        vec![table.name.to_string(), rows, table.key.join(", "), table.referred_to_by.join(", ")]
+    });
+    let heading = format!("{}: {}\n", inventory.database.label, counted(inventory.tables.len() as u64, "table"));
+    heading + &table("<><<", &["table", "rows", "key", "referred to by"], tables)
+}
+
+pub fn verification(store: &str, verification: &Verification) -> String {
+    let Verification { files, rows, bytes, findings, .. } = verification;
+    if findings.is_empty() {
+        return format!(
+            "{store} is sound: {} in {}, {}, all as its log says\n",
+            counted(*rows, "row"),
+            counted(*files, "file"),
+            size(*bytes)
+        );
+    }
+    let lines = findings.iter().map(|finding| {
+        format!("{}. {}", finding.message, finding.remedy.as_deref().unwrap_or("")).trim_end().to_owned()
+    });
+    format!("{store} has {}\n{}", counted(findings.len() as u64, "damaged file"), paragraph(lines))
+}

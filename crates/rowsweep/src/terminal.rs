@@ -1,0 +1,122 @@
+//! The person at the terminal: results on standard output, and progress and questions on standard error.
+
+use std::io::{self, IsTerminal, Write};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::Duration;
+
+use indicatif::{ProgressBar, ProgressStyle};
+use rowsweep_core::words::number;
+use rowsweep_core::{Error, ErrorKind, Result};
+use rowsweep_engine::Control;
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::flag;
+
+use crate::args::Manner;
+use crate::commands::Outcome;
+
+const TICK: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy)]
+pub enum Measure {
+    Rows,
+    Bytes,
+}
+
+pub struct Terminal {
+    pub manner: Manner,
+    pub control: Arc<Control>,
+    /// While a question waits for its answer, nothing would notice a cancellation.
+    asking: Arc<AtomicBool>,
+}
+
+impl Terminal {
+    /// The first SIGINT or SIGTERM ends the job cleanly. A second ends the process, which is safe too.
+    pub fn new(manner: Manner) -> Self {
+        let terminal = Self { manner, control: Arc::default(), asking: Arc::default() };
+        for signal in [SIGINT, SIGTERM] {
+            // Registering fails only for signals that can't be caught.
+            let _ = flag::register_conditional_shutdown(signal, 1, terminal.asking.clone());
+            let _ = flag::register_conditional_shutdown(signal, 1, terminal.control.cancel.clone());
+            let _ = flag::register(signal, terminal.control.cancel.clone());
+        }
+        terminal
+    }
+
+    /// The same terminal, for commands that don't ask.
+    pub fn agreeing(&self) -> Self {
+        Self { manner: Manner { yes: true, ..self.manner }, control: self.control.clone(), asking: self.asking.clone() }
+    }
+
+    /// Prints what is not the result, and so has no place beside JSON. A reader that has gone away is no error.
+    pub fn tell(&self, text: &str) {
+        if !self.manner.json {
+            let _ = io::stdout().write_all(text.as_bytes());
+        }
+    }
+
+    pub fn show(&self, outcome: &Outcome) {
+        if self.manner.json {
+            let _ = writeln!(io::stdout(), "{:#}", outcome.json);
+        }
+        self.tell(&outcome.text);
+        if let Some(problem) = &outcome.problem {
+            let _ = writeln!(io::stderr(), "{problem}");
+        }
+    }
+
+    pub fn confirm(&self, plan: &str, question: &str) -> Result<()> {
+        let _ = writeln!(io::stderr(), "{plan}");
+        if !io::stdin().is_terminal() {
+            return Err(
+                Error::refused("this command deletes rows, and there is no terminal to ask on").remedy("Add --yes.")
+            );
+        }
+        let _ = write!(io::stderr(), "{question} [y/N] ");
+        self.asking.store(true, Ordering::SeqCst);
+        let answer = io::stdin().lines().next().and_then(io::Result::ok).unwrap_or_default();
+        self.asking.store(false, Ordering::SeqCst);
+        match answer.trim().to_lowercase().as_str() {
+            "y" | "yes" => Ok(()),
+            _ => Err(Error::new(ErrorKind::Cancelled, "the job was cancelled")),
+        }
+    }
+
+    pub fn busy<T>(&self, doing: &'static str, work: impl FnOnce() -> T) -> T {
+        animate(&ProgressBar::new_spinner().with_message(doing), ProgressBar::tick, work)
+    }
+
+    pub fn with_progress<T>(&self, measure: Measure, work: impl FnOnce() -> T) -> T {
+        let template = match measure {
+            Measure::Rows => "{bar:30} {percent:>3}%  {msg}  {eta} left",
+            Measure::Bytes => "{bar:30} {percent:>3}%  {bytes_per_sec}  {eta} left",
+        };
+        let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
+        self.control.restart();
+        let update = |bar: &ProgressBar| {
+            let progress = self.control.progress();
+            let rate = progress.rows as f64 / bar.elapsed().as_secs_f64();
+            bar.set_length(progress.expected.max(progress.done).max(1));
+            bar.set_position(progress.done);
+            bar.set_message(format!("{} rows  {} rows/s", number(progress.rows), number(rate as u64)));
+        };
+        animate(&ProgressBar::new(1).with_style(style), update, work)
+    }
+}
+
+/// Updates the bar while `work` runs. indicatif draws only on a terminal.
+fn animate<T>(bar: &ProgressBar, update: impl Fn(&ProgressBar) + Send, work: impl FnOnce() -> T) -> T {
+    let (running, ended) = mpsc::channel::<()>();
+    thread::scope(|scope| {
+        scope.spawn(move || {
+            while ended.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {
+                update(bar);
+            }
+            bar.finish_and_clear();
+        });
+        let _running = running;
+        work()
+    })
+}
