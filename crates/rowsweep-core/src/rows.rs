@@ -12,7 +12,7 @@ use arrow_array::{
 use arrow_schema::{DataType, SchemaRef, TimeUnit};
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, ErrorKind, Key, Real, Result, Value, hash_values};
+use crate::{Error, ErrorKind, Key, Real, Result, Value};
 
 /// The last column of every archived table: a JSON object with the values that their typed columns can't hold.
 pub const EXACT_COLUMN: &str = "_rowsweep_exact";
@@ -60,7 +60,7 @@ impl Cells {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn value(&self, row: usize) -> Value<'_> {
         match self {
             Self::Bool(a) if a.is_valid(row) => Value::Bool(a.value(row)),
@@ -105,7 +105,7 @@ impl Rows {
         self.arrays.iter().map(|array| array.to_data().get_slice_memory_size().unwrap_or(0)).sum()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn value(&self, row: usize, column: usize) -> Value<'_> {
         if !self.misfits.is_empty()
             && let Some(exact) = self.misfits.get(&(row, column))
@@ -130,7 +130,14 @@ impl Rows {
     /// One hash for each row, over these columns.
     pub fn hashes(&self, columns: &[usize]) -> Vec<u128> {
         let mut scratch = Vec::new();
-        (0..self.len()).map(|row| hash_values(self.values(row, columns), &mut scratch)).collect()
+        let hash = |row| {
+            scratch.clear();
+            for &column in columns {
+                self.value(row, column).write_distinct(&mut scratch);
+            }
+            xxhash_rust::xxh3::xxh3_128(&scratch)
+        };
+        (0..self.len()).map(hash).collect()
     }
 
     /// Tells whether two reads gave the same rows in the same order. Rows that were decoded from a file may differ.

@@ -10,7 +10,7 @@ use crate::rows::Misfits;
 use crate::{Kind, Result, Rows, Value};
 
 /// Streams are cut into chunks of about this size, which is what bounds memory.
-const CHUNK_BYTES: usize = 12 << 20;
+const CHUNK_BYTES: usize = 8 << 20;
 
 /// Gathers the values of one column. What the column's type can't hold is set aside, exactly.
 pub struct ColumnBuilder {
@@ -99,6 +99,7 @@ impl ColumnBuilder {
     fn bytes(&self, rows: usize) -> usize {
         let typed = match &self.typed {
             Typed::Text(builder) | Typed::Binary(builder) => builder.values_slice().len() + 4 * rows,
+            Typed::Decimal(_) => 16 * rows,
             _ => 8 * rows,
         };
         typed + self.misfit_bytes
@@ -219,6 +220,6 @@ mod tests {
                 builder.end_row(megabyte.len()).unwrap()
             })
             .collect();
-        assert_eq!(chunks.iter().map(Rows::len).collect::<Vec<_>>(), [12, 12]);
+        assert_eq!(chunks.iter().map(Rows::len).collect::<Vec<_>>(), [8, 8, 8]);
     }
 }

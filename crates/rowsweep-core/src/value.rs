@@ -92,8 +92,8 @@ impl Value<'_> {
     }
 
     /// Appends bytes that no other value, and no other sequence of values, shares.
-    #[inline]
-    fn write_distinct(&self, out: &mut Vec<u8>) {
+    #[inline(always)]
+    pub(crate) fn write_distinct(&self, out: &mut Vec<u8>) {
         let mut tagged = |tag: u8, word: u64| {
             let mut bytes = [tag; 9];
             bytes[1..].copy_from_slice(&word.to_le_bytes());

@@ -1,5 +1,7 @@
 //! One connection, driven from the calling thread.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use rowsweep_core::{Error, ErrorKind, Result};
@@ -10,6 +12,9 @@ use tokio_postgres::{Client, Config, NoTls, Row, SimpleQueryMessage};
 use super::errors::{cause, classify};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// The server sends 8 kB at a time, and waking us for each costs both sides more than the rows in it do.
+const NAP: Duration = Duration::from_millis(1);
 
 /// Where and how to connect.
 pub(super) struct Target {
@@ -40,11 +45,21 @@ impl Target {
 pub(super) struct Link {
     pub client: Client,
     runtime: Runtime,
+    streaming: Arc<AtomicBool>,
 }
 
 impl Link {
     pub fn connect(target: &Target) -> Result<Self> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let streaming = Arc::new(AtomicBool::new(false));
+        let should_nap = streaming.clone();
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .on_thread_park(move || {
+                if should_nap.load(Ordering::Relaxed) {
+                    std::thread::sleep(NAP);
+                }
+            })
+            .enable_all()
+            .build()?;
         let context = format!("could not connect to PostgreSQL at {}", target.place());
         let limit = target.config.get_connect_timeout().copied().unwrap_or(CONNECT_TIMEOUT);
         let (client, connection) = runtime
@@ -52,11 +67,18 @@ impl Link {
             .map_err(|_| Error::new(ErrorKind::Connection, format!("{context}: no answer in {limit:?}")))?
             .map_err(|error| classify(error).context(&context))?;
         runtime.spawn(connection);
-        Ok(Self { client, runtime })
+        Ok(Self { client, runtime, streaming })
     }
 
     pub fn wait<T>(&self, work: impl Future<Output = T>) -> T {
-        self.runtime.block_on(work)
+        let outcome = self.runtime.block_on(work);
+        self.streaming.store(false, Ordering::Relaxed);
+        outcome
+    }
+
+    /// For the rest of this `wait`, lets data gather before reading it.
+    pub fn expect_many_rows(&self) {
+        self.streaming.store(true, Ordering::Relaxed);
     }
 
     /// Runs statements that hold no SQL of the user's.

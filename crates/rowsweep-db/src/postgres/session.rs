@@ -30,6 +30,8 @@ pub(super) const FROZEN_CLIENT_LIMITS: &str =
 const CHANGES: &str = "SELECT schemaname, relname, n_tup_ins, n_tup_upd, n_tup_del FROM pg_stat_xact_user_tables \
     WHERE n_tup_ins + n_tup_upd + n_tup_del > 0";
 
+const MANY_ROWS: u32 = 1000;
+
 pub(super) struct PostgresSession {
     target: Arc<Target>,
     raw_text: bool,
@@ -66,7 +68,12 @@ impl PostgresSession {
         let mut decoder = Decoder::new(kinds);
         loop {
             let chunk = link.wait(async {
+                let mut received = 0;
                 while let Some(message) = messages.try_next().await.map_err(classify)? {
+                    received += 1;
+                    if received == MANY_ROWS {
+                        link.expect_many_rows();
+                    }
                     if let Some(rows) = decoder.push(&message)? {
                         return Ok(Some(rows));
                     }

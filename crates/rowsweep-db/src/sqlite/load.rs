@@ -1,72 +1,129 @@
 //! Inserts rows, and reads them back.
 
-use rowsweep_core::{Column, Key, Result, Rows, Selection, Value};
+use std::ops::Range;
+
+use rowsweep_core::{Condition, Key, Result, Rows, Selection, Value};
 use rusqlite::types::ValueRef;
-use rusqlite::{Connection, Statement, ffi};
+use rusqlite::{CachedStatement, Connection, ffi};
 
 use super::classify;
 use super::dialect::SqliteDialect;
-use super::session::stream;
-use crate::sql::{self, double_quoted, list};
+use super::reader::Reader;
+use crate::sql::{Statement, double_quoted, list};
 use crate::{Load, Query, Sink};
+
+/// A statement of many rows opens the table and its indexes once.
+const VALUES_AT_ONCE: usize = 1000;
 
 pub(super) fn load(connection: &Connection, load: &mut Load, stored: Sink) -> Result<()> {
     let table = load.table;
-    // OR ABORT overrides a schema's ON CONFLICT REPLACE, which would overwrite a live row.
-    let insert = format!(
-        "INSERT OR ABORT INTO {} ({}) VALUES ({})",
-        double_quoted(&table.name.name),
-        list(load.columns, |column| column.address.clone().unwrap_or_else(|| double_quoted(&column.name))),
-        list(load.columns, |_| "?".to_owned()),
-    );
-    let mut insert = connection.prepare(&insert).map_err(classify)?;
+    let locator: Option<Vec<usize>> =
+        table.locator.iter().map(|key| load.columns.iter().position(|column| column.name == key.name)).collect();
     let row_id = load.columns.iter().position(|column| column.address.is_some());
-    let has_row_ids = table.locator.iter().any(|column| column.address.is_some());
-    let own_locator: Vec<usize> =
-        table.locator.iter().filter_map(|key| load.columns.iter().position(|c| c.name == key.name)).collect();
-    let mut locators: Vec<Key> = Vec::new();
+    // A row that brings no id of its own has to be asked for the one that it got.
+    let at_once = if locator.is_some() { (VALUES_AT_ONCE / load.columns.len().max(1)).max(1) } else { 1 };
+    let (mut many, mut one) = (prepare(connection, load, at_once)?, prepare(connection, load, 1)?);
+    let mut inserted = Inserted::default();
     for rows in &mut load.chunks {
         let rows = rows?;
-        for row in 0..rows.len() {
-            insert_row(&mut insert, &rows, row, row_id).map_err(classify)?;
-            locators.push(if has_row_ids {
-                [Value::Int(connection.last_insert_rowid())].into()
-            } else {
-                rows.key(row, &own_locator)
-            });
-        }
-    }
-    read_back(connection, Selection::located(table, locators), load.columns, stored)
-}
-
-fn read_back(connection: &Connection, selection: Selection, columns: &[Column], stored: Sink) -> Result<()> {
-    let query = Query::new(selection, columns);
-    stream(connection, &sql::Statement::select(&SqliteDialect, &query), &query.kinds(), stored).map(drop)
-}
-
-fn insert_row(insert: &mut Statement, rows: &Rows, row: usize, row_id: Option<usize>) -> rusqlite::Result<()> {
-    for column in 0..rows.width() {
-        let value = rows.value(row, column);
-        let text;
-        let bound = match &value {
-            Value::Null => ValueRef::Null,
-            Value::Int(number) => ValueRef::Integer(*number),
-            Value::Real(real) => ValueRef::Real(real.get()),
-            Value::Text(bytes) => ValueRef::Text(bytes),
-            Value::Blob(bytes) => ValueRef::Blob(bytes),
-            other => {
-                text = other.to_string();
-                ValueRef::Text(text.as_bytes())
+        let mut next = 0;
+        while next < rows.len() {
+            let (statement, count) = if rows.len() - next >= at_once { (&mut many, at_once) } else { (&mut one, 1) };
+            let outcome = bind(statement, &rows, next..next + count, None).and_then(|()| statement.raw_execute());
+            let id_is_taken = row_id.is_some()
+                && outcome
+                    .as_ref()
+                    .is_err_and(|error| error.sqlite_extended_error_code() == Some(ffi::SQLITE_CONSTRAINT_ROWID));
+            let done =
+                if id_is_taken { connection.changes() as usize } else { outcome.map(|_| count).map_err(classify)? };
+            match &locator {
+                Some(locator) => (next..next + done).for_each(|row| inserted.add(&rows, row, locator)),
+                None => inserted.add_id(connection.last_insert_rowid()),
             }
-        };
-        insert.raw_bind_parameter(column + 1, bound)?;
-    }
-    match (insert.raw_execute(), row_id) {
-        // Row ids are reused, and are not data: if another row has this one's now, it takes a new one.
-        (Err(error), Some(row_id)) if error.sqlite_extended_error_code() == Some(ffi::SQLITE_CONSTRAINT_ROWID) => {
-            insert.raw_bind_parameter(row_id + 1, rusqlite::types::Null)?;
-            insert.raw_execute().map(drop)
+            next += done;
+            // Row ids are reused, and are not data: if another row has this one's now, it takes a new one.
+            if id_is_taken {
+                bind(&mut one, &rows, next..next + 1, row_id).and_then(|()| one.raw_execute()).map_err(classify)?;
+                inserted.add_id(connection.last_insert_rowid());
+                next += 1;
+            }
         }
-        (outcome, _) => outcome.map(drop),
+    }
+    inserted.read(connection, load, stored)
+}
+
+/// OR FAIL overrides a schema's ON CONFLICT REPLACE, which would overwrite a live row. It leaves the undoing to our
+/// rollback, and so needs no journal for the statement.
+fn prepare<'a>(connection: &'a Connection, load: &Load, rows: usize) -> Result<CachedStatement<'a>> {
+    let row = format!("({})", list(load.columns, |_| "?".to_owned()));
+    let sql = format!(
+        "INSERT OR FAIL INTO {} ({}) VALUES {}",
+        double_quoted(&load.table.name.name),
+        list(load.columns, |column| column.address.clone().unwrap_or_else(|| double_quoted(&column.name))),
+        list(0..rows, |_| row.clone()),
+    );
+    connection.prepare_cached(&sql).map_err(classify)
+}
+
+fn bind(
+    statement: &mut CachedStatement,
+    rows: &Rows,
+    range: Range<usize>,
+    left_out: Option<usize>,
+) -> rusqlite::Result<()> {
+    let mut parameter = 0_usize;
+    for row in range {
+        for column in 0..rows.width() {
+            parameter += 1;
+            let mut bind = |value: ValueRef| statement.raw_bind_parameter(parameter, value);
+            match rows.value(row, column) {
+                _ if left_out == Some(column) => bind(ValueRef::Null),
+                Value::Null => bind(ValueRef::Null),
+                Value::Int(number) => bind(ValueRef::Integer(number)),
+                Value::Real(real) => bind(ValueRef::Real(real.get())),
+                Value::Text(bytes) => bind(ValueRef::Text(&bytes)),
+                Value::Blob(bytes) => bind(ValueRef::Blob(&bytes)),
+                other => bind(ValueRef::Text(other.to_string().as_bytes())),
+            }?;
+        }
+    }
+    Ok(())
+}
+
+/// The locators of the rows that went in. Whole numbers are kept as runs, which are quick to read.
+#[derive(Default)]
+struct Inserted {
+    runs: Vec<(i64, i64)>,
+    others: Vec<Key>,
+}
+
+impl Inserted {
+    fn add(&mut self, rows: &Rows, row: usize, locator: &[usize]) {
+        match rows.value(row, locator[0]) {
+            Value::Int(id) if locator.len() == 1 => self.add_id(id),
+            _ => self.others.push(rows.key(row, locator)),
+        }
+    }
+
+    fn add_id(&mut self, id: i64) {
+        match self.runs.last_mut() {
+            Some((_, last)) if last.checked_add(1) == Some(id) => *last = id,
+            _ => self.runs.push((id, id)),
+        }
+    }
+
+    fn read(self, connection: &Connection, load: &Load, stored: Sink) -> Result<()> {
+        let select = |selection| Statement::select(&SqliteDialect, &Query::new(selection, load.columns));
+        let mut reader = Reader::new(load.columns.iter().map(|column| column.kind).collect(), stored);
+        let id =
+            list(load.table.locator.iter().take(1), |id| id.address.clone().unwrap_or_else(|| double_quoted(&id.name)));
+        let in_run = Selection::new(load.table, Condition::Sql(format!("{id} BETWEEN ?1 AND ?2")));
+        let mut in_run = connection.prepare_cached(&select(in_run)).map_err(classify)?;
+        self.runs.into_iter().try_for_each(|run| reader.read(&mut in_run, run))?;
+        reader.read(
+            &mut connection.prepare(&select(Selection::located(load.table, self.others))).map_err(classify)?,
+            [],
+        )?;
+        reader.finish().map(drop)
     }
 }

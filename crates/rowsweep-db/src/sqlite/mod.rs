@@ -4,6 +4,7 @@ mod catalog;
 mod dialect;
 mod job_lock;
 mod load;
+mod reader;
 mod session;
 mod time;
 mod triggers;

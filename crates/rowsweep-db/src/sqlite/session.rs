@@ -1,21 +1,18 @@
-use std::borrow::Cow;
 use std::sync::Arc;
 
 use rowsweep_core::{
-    Column, Condition, Error, ErrorKind, Kind, Note, Real, Result, Rows, RowsBuilder, Schema, Selection, Stamp, Table,
-    TableName, Value,
+    Column, Condition, Error, ErrorKind, Kind, Note, Result, Rows, Schema, Selection, Stamp, Table, TableName,
 };
 use rusqlite::Connection;
-use rusqlite::types::{FromSql, ValueRef};
+use rusqlite::types::FromSql;
 
 use super::dialect::SqliteDialect;
+use super::reader::Reader;
 use super::writer::{Turn, Writer};
 use super::{catalog, classify, load};
 use crate::sql::{Statement, double_quoted};
 use crate::{Change, Estimate, Fate, Load, Query, Session, Sink, Transaction};
 
-/// Doubles hold every integer up to here.
-const EXACT_INTEGERS: u64 = 1 << 53;
 /// An estimate reads this many runs of this many rows, spread over the table.
 const SAMPLE_SIDE: i128 = 64;
 const LARGE_FILE_BYTES: i64 = 2 << 30;
@@ -36,6 +33,14 @@ impl SqliteSession {
 
     fn connection(&self) -> &Connection {
         self.turn.as_ref().map_or(&self.reader, |turn| &turn.connection)
+    }
+
+    /// Returns how many rows the query had.
+    fn stream(&self, query: &Query, sink: Sink) -> Result<u64> {
+        let mut reader = Reader::new(query.kinds(), sink);
+        reader
+            .read(&mut self.connection().prepare(&Statement::select(&SqliteDialect, query)).map_err(classify)?, [])?;
+        reader.finish()
     }
 
     fn scalar<T: FromSql>(&self, sql: &str) -> Result<T> {
@@ -104,40 +109,6 @@ impl SqliteSession {
     }
 }
 
-/// Runs a SELECT, and returns how many rows it had.
-pub(super) fn stream(connection: &Connection, sql: &str, kinds: &[Kind], sink: Sink) -> Result<u64> {
-    let mut statement = connection.prepare(sql).map_err(classify)?;
-    let mut rows = statement.raw_query();
-    let mut builder = RowsBuilder::new(kinds.iter().copied());
-    let mut count = 0;
-    while let Some(row) = rows.next().map_err(classify)? {
-        let mut bytes = 8 * kinds.len();
-        for (at, (column, &kind)) in builder.columns.iter_mut().zip(kinds).enumerate() {
-            match row.get_ref(at).map_err(classify)? {
-                ValueRef::Null => column.push(Value::Null),
-                // A NUMERIC column stores 2.0 as 2, and will again when the row is restored.
-                ValueRef::Integer(number) if kind == Kind::Double && number.unsigned_abs() <= EXACT_INTEGERS => {
-                    column.push(Value::Real(Real::new(number as f64)));
-                }
-                ValueRef::Integer(number) => column.push(Value::Int(number)),
-                ValueRef::Real(number) => column.push(Value::Real(Real::new(number))),
-                ValueRef::Text(text) => {
-                    bytes += text.len();
-                    column.push(Value::Text(Cow::Borrowed(text)));
-                }
-                ValueRef::Blob(blob) => {
-                    bytes += blob.len();
-                    column.push(Value::Blob(Cow::Borrowed(blob)));
-                }
-            }
-        }
-        count += 1;
-        builder.end_row(bytes)?.map_or(Ok(()), &mut *sink)?;
-    }
-    builder.finish()?.map_or(Ok(()), sink)?;
-    Ok(count)
-}
-
 impl Session for SqliteSession {
     fn describe(&mut self) -> Result<Schema> {
         self.begin(&Transaction::reading(&[]))?;
@@ -191,7 +162,7 @@ impl Session for SqliteSession {
     }
 
     fn read(&mut self, query: &Query, sink: Sink) -> Result<()> {
-        stream(self.connection(), &Statement::select(&SqliteDialect, query), &query.kinds(), sink).map(drop)
+        self.stream(query, sink).map(drop)
     }
 
     fn count(&mut self, selection: &Selection) -> Result<u64> {
@@ -220,7 +191,7 @@ impl Session for SqliteSession {
     /// RETURNING would buffer every row first. Under the write lock, a read sees the same ones.
     fn delete(&mut self, selection: &Selection, columns: &[Column], sink: Sink) -> Result<()> {
         let query = Query::new(selection.clone(), columns);
-        let read = stream(self.connection(), &Statement::select(&SqliteDialect, &query), &query.kinds(), sink)?;
+        let read = self.stream(&query, sink)?;
         match self.delete_unseen(std::slice::from_ref(selection))?[..] {
             [deleted] if deleted == read => Ok(()),
             _ => {

@@ -29,9 +29,10 @@ pub struct Planned {
     pub(crate) identity: String,
 }
 
-/// The workers to use, if `asked` for or by default.
+/// The workers to use, if `asked` for or by default. One more than the cores keeps them busy while a worker waits
+/// for the disk.
 pub(crate) fn worker_count(database: &dyn Database, asked: Option<u16>) -> usize {
-    let by_default = || std::thread::available_parallelism().map_or(1, usize::from).min(4);
+    let by_default = || std::thread::available_parallelism().map_or(1, |cores| cores.get() + 1).min(4);
     asked.map_or_else(by_default, usize::from).clamp(1, database.abilities().most_workers)
 }
 

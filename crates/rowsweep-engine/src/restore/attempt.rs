@@ -1,126 +1,58 @@
 //! One transaction of a restore: decide which rows of a batch can go in, and load those.
 
 use std::collections::{HashMap, HashSet};
-use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use rowsweep_core::{
-    Cause, Column, Condition, Error, ErrorKind, Key, KeyMatch, Protocol, Relation, Result, Rows, Selection, TableName,
+    Cause, Condition, Error, ErrorKind, Key, KeyMatch, Protocol, Relation, Result, Selection, TableName,
     dependency_order,
 };
-use rowsweep_db::{Lock, Query, Session, Transaction};
-use rowsweep_store::{FamilyRecord, Stored};
+use rowsweep_db::{Lock, Query, Session};
 
-use super::Restore;
 use super::batch::Verdict;
-use super::lineage::{Lineage, relation_hash};
-use super::loader::{self, Cargo};
+use super::lineage::Lineage;
+use super::loader::{self, Cargo, Checksum};
+use super::pieces::Pieces;
 use crate::connection::key_place;
 use crate::presence::Presence;
 
-/// Decoded pieces are kept up to here. Beyond it, a batch's pieces are decoded each time that they are needed.
-const CACHED_BYTES: usize = 32 << 20;
 const KEYS_AT_ONCE: usize = 50_000;
 
-/// The pieces of one batch.
-pub(super) struct Pieces<'r, 'a> {
-    restore: &'r Restore<'a>,
-    family: &'a FamilyRecord,
-    stored: Vec<Stored<'a>>,
-    cached: Vec<Rows>,
-    /// Where each piece's rows start among the batch's, and where the last one's end.
-    starts: Vec<usize>,
-}
-
-impl<'r, 'a> Pieces<'r, 'a> {
-    pub fn new(restore: &'r Restore<'a>, batch: u64, stored: Vec<Stored<'a>>) -> Result<Self> {
-        let (mut cached, mut starts, mut bytes) = (Vec::<Rows>::new(), vec![0], 0);
-        for (at, piece) in stored.iter().enumerate() {
-            starts.push(starts[at] + piece.piece.rows);
-            if bytes < CACHED_BYTES {
-                cached.push(restore.store.read(*piece)?);
-                bytes += cached[at].bytes();
-            }
-        }
-        Ok(Self { restore, family: restore.state.family_of(batch), stored, cached, starts })
-    }
-
-    pub fn span(&self, piece: usize) -> Range<usize> {
-        self.starts[piece]..self.starts[piece + 1]
-    }
-
-    fn rows(&self, piece: usize) -> Result<Rows> {
-        self.cached.get(piece).cloned().map_or_else(|| self.restore.store.read(self.stored[piece]), Ok)
-    }
-
-    /// The pieces of each of the family's tables that has any, the root's first.
-    fn by_table(&self) -> Vec<Vec<usize>> {
-        let of_shape = |&shape: &usize| {
-            (0..self.stored.len()).filter(|&at| self.stored[at].file.shape == shape).collect::<Vec<_>>()
-        };
-        self.family.shapes.iter().map(of_shape).filter(|pieces| !pieces.is_empty()).collect()
-    }
-
-    pub fn transaction(&self) -> Transaction {
-        let target = &self.restore.target;
-        target.transaction(
-            self.by_table().iter().map(|pieces| target.table(&self.stored[pieces[0]]).table.clone()).collect(),
-        )
-    }
-
-    /// Visits each row on one side of a relation that has no NULL there: its number, a hash of that side, and its key.
-    fn each_row(
-        &self,
-        relation: &Relation,
-        is_child: bool,
-        mut visit: impl FnMut(usize, u128, &dyn Fn() -> Key),
-    ) -> Result<()> {
-        let schema = self.restore.target.schema;
-        let (table, names) = if is_child {
-            (&relation.child, &relation.child_columns)
-        } else {
-            (&relation.parent, &relation.parent_columns)
-        };
-        let (parent, mut scratch) = (self.parent_columns(relation), Vec::new());
-        for (at, stored) in
-            self.stored.iter().enumerate().filter(|(_, stored)| schema.overlap(&stored.shape.table, table))
-        {
-            let Some(columns) = stored.shape.positions(names) else { continue };
-            let rows = self.rows(at)?;
-            for row in (0..rows.len()).filter(|&row| !rows.has_null(row, &columns)) {
-                visit(
-                    self.starts[at] + row,
-                    relation_hash(relation, &parent, &rows, row, &columns, &mut scratch),
-                    &|| rows.key(row, &columns),
-                );
-            }
-        }
-        Ok(())
-    }
-
-    fn parent_columns(&self, relation: &Relation) -> Vec<Column> {
-        self.restore
-            .target
-            .schema
-            .table(&relation.parent)
-            .map(|parent| parent.columns_named(&relation.parent_columns))
-            .unwrap_or_default()
-    }
-
-    /// The target's keys that lead out of this batch's tables.
-    fn keys(&self) -> impl Iterator<Item = &Relation> {
-        self.restore.target.keys.iter().filter(|key| self.stored.iter().any(|stored| stored.shape.table == key.child))
-    }
-}
+/// The parents outside the batch that its rows need by one relation, by their hashes.
+type Needs = HashMap<u128, Key>;
 
 pub(super) struct Attempt<'p, 'r, 'a> {
     pub pieces: &'p Pieces<'r, 'a>,
     pub verdicts: Vec<Verdict>,
 }
 
+/// What follows from the verdicts alone, and so can be worked out before any lock is taken.
+pub(super) struct Preparation {
+    /// For each of the pieces' keys.
+    needs: Vec<Needs>,
+    /// By the table's first piece.
+    checksums: HashMap<usize, Checksum>,
+}
+
 impl Attempt<'_, '_, '_> {
+    pub fn prepare(&self) -> Result<Preparation> {
+        let needs = self.pieces.keys().map(|relation| self.needs(relation)).collect::<Result<_>>()?;
+        let mut checksums = HashMap::new();
+        for of_table in self.pieces.by_table() {
+            let Cargo { columns, mut chunks, mut checksum, .. } = self.cargo(&of_table, Checksum::default());
+            chunks.try_for_each(|rows| rows.map(|rows| checksum.add(&rows, &columns)))?;
+            checksums.insert(of_table[0], checksum);
+        }
+        Ok(Preparation { needs, checksums })
+    }
+
     /// Commits, and returns the time that each table took. Unless `careful`, it fails on what it would have refused.
-    pub fn run(&mut self, session: &mut dyn Session, careful: bool) -> Result<Vec<(TableName, Duration)>> {
+    pub fn run(
+        &mut self,
+        session: &mut dyn Session,
+        mut prepared: Preparation,
+        careful: bool,
+    ) -> Result<Vec<(TableName, Duration)>> {
         let (pieces, restore) = (self.pieces, self.pieces.restore);
         let is_root = |piece: &usize| pieces.stored[*piece].file.shape == pieces.family.shapes[0];
         let (roots, children): (Vec<usize>, Vec<usize>) = (0..pieces.stored.len()).partition(is_root);
@@ -133,11 +65,13 @@ impl Attempt<'_, '_, '_> {
         let careful = self.look_up(session, &roots)? || careful || !keys_bind || !restore.strangers.lock().is_empty();
         if careful {
             self.look_up(session, &children)?;
-            self.refuse_orphans(session)?;
+            let needs = pieces.keys().map(|relation| self.needs(relation)).collect::<Result<_>>()?;
+            self.refuse_orphans(session, needs)?;
             self.refuse_whole_families(&roots)?;
+            prepared = self.prepare()?;
         }
-        let times = self.load(session)?;
-        if !careful && self.refuse_orphans(session)? {
+        let times = self.load(session, &prepared.checksums)?;
+        if !careful && self.refuse_orphans(session, prepared.needs)? {
             return Err(Error::new(ErrorKind::Referenced, "a parent is missing"));
         }
         fail::fail_point!("before-restore-commit");
@@ -168,21 +102,24 @@ impl Attempt<'_, '_, '_> {
         Ok(any)
     }
 
-    /// Refuses the rows whose parent is neither in the batch nor in the target, or is a stranger. Says if there were any.
-    fn refuse_orphans(&mut self, session: &mut dyn Session) -> Result<bool> {
+    fn needs(&self, relation: &Relation) -> Result<Needs> {
+        let (mut in_batch, mut needed) = (HashSet::new(), Needs::new());
+        self.pieces.each_row(relation, false, |row, hash, _| {
+            in_batch.extend((self.verdicts[row] != Verdict::Skip).then_some(hash))
+        })?;
+        self.pieces.each_row(relation, true, |row, hash, key| {
+            if self.verdicts[row] == Verdict::Load && !in_batch.contains(&hash) {
+                needed.entry(hash).or_insert_with(key);
+            }
+        })?;
+        Ok(needed)
+    }
+
+    /// Refuses the rows that need a parent that the target lacks, or that is a stranger. Says if there were any.
+    fn refuse_orphans(&mut self, session: &mut dyn Session, needs: Vec<Needs>) -> Result<bool> {
         let (pieces, restore) = (self.pieces, self.pieces.restore);
         let mut any = false;
-        for relation in pieces.keys() {
-            let mut in_batch = HashSet::new();
-            pieces.each_row(relation, false, |row, hash, _| {
-                _ = self.verdicts[row] != Verdict::Skip && in_batch.insert(hash)
-            })?;
-            let mut needed: HashMap<u128, Key> = HashMap::new();
-            pieces.each_row(relation, true, |row, hash, key| {
-                if self.verdicts[row] == Verdict::Load && !in_batch.contains(&hash) {
-                    needed.entry(hash).or_insert_with(key);
-                }
-            })?;
+        for (relation, mut needed) in pieces.keys().zip(needs) {
             let mut refused: HashMap<u128, Cause> = {
                 let strangers = restore.strangers.lock();
                 needed.extract_if(|hash, _| strangers.contains(hash)).map(|(hash, _)| (hash, Cause::Conflict)).collect()
@@ -206,12 +143,7 @@ impl Attempt<'_, '_, '_> {
     }
 
     /// With keys off, nothing else stops a parent from being deleted before we commit, so those found are locked.
-    fn missing_parents(
-        &self,
-        session: &mut dyn Session,
-        relation: &Relation,
-        needed: HashMap<u128, Key>,
-    ) -> Result<HashSet<u128>> {
+    fn missing_parents(&self, session: &mut dyn Session, relation: &Relation, needed: Needs) -> Result<HashSet<u128>> {
         let target = &self.pieces.restore.target;
         let (hashes, keys): (Vec<u128>, Vec<Key>) = needed.into_iter().unzip();
         let mut missing: HashSet<u128> = hashes.iter().copied().collect();
@@ -238,7 +170,7 @@ impl Attempt<'_, '_, '_> {
         {
             let mut parents = HashMap::new();
             pieces.each_row(relation, false, |row, hash, _| {
-                _ = self.verdicts[row] != Verdict::Skip && parents.insert(hash, row).is_some()
+                parents.extend((self.verdicts[row] != Verdict::Skip).then_some((hash, row)))
             })?;
             pieces.each_row(relation, true, |row, hash, _| {
                 parents.get(&hash).into_iter().for_each(|&parent| lineage.link(parent, row, one_family))
@@ -308,7 +240,11 @@ impl Attempt<'_, '_, '_> {
         Ok(strangers)
     }
 
-    fn load(&self, session: &mut dyn Session) -> Result<Vec<(TableName, Duration)>> {
+    fn load(
+        &self,
+        session: &mut dyn Session,
+        checksums: &HashMap<usize, Checksum>,
+    ) -> Result<Vec<(TableName, Duration)>> {
         let (pieces, target) = (self.pieces, &self.pieces.restore.target);
         let mut tables = pieces.by_table();
         tables.retain(|of_table| {
@@ -322,13 +258,16 @@ impl Attempt<'_, '_, '_> {
         let mut times = Vec::new();
         for group in dependency_order(tables.len(), child_to_parent).iter().flat_map(|cycle| cycle.chunks(together)) {
             let started = Instant::now();
-            loader::load(session, group.iter().map(|&table| self.cargo(&tables[table])).collect())?;
+            loader::load(
+                session,
+                group.iter().map(|&table| self.cargo(&tables[table], checksums[&tables[table][0]])).collect(),
+            )?;
             times.extend(group.iter().map(|&table| (name(table).clone(), started.elapsed())));
         }
         Ok(times)
     }
 
-    fn cargo<'c>(&'c self, of_table: &'c [usize]) -> Cargo<'c> {
+    fn cargo<'c>(&'c self, of_table: &'c [usize], checksum: Checksum) -> Cargo<'c> {
         let pieces = self.pieces;
         let found = pieces.restore.target.table(&pieces.stored[of_table[0]]);
         let is_stored = |name: &String| found.table.position(name).is_some_and(|at| !found.table.columns[at].generated);
@@ -354,6 +293,6 @@ impl Attempt<'_, '_, '_> {
             let verdicts = &self.verdicts[pieces.span(piece)];
             pieces.rows(piece)?.project(&loaded).filter(|row| verdicts[row] == Verdict::Load)
         });
-        Cargo { table: found.table.clone(), columns, finder, chunks: Box::new(chunks) }
+        Cargo { table: found.table.clone(), columns, finder, chunks: Box::new(chunks), checksum }
     }
 }

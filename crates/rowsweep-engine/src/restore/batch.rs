@@ -7,7 +7,8 @@ use rowsweep_core::{Cause, ErrorKind, Result, RowCounts, TableName};
 use rowsweep_store::{PieceId, RowSet, Stored};
 
 use super::Restore;
-use super::attempt::{Attempt, Pieces};
+use super::attempt::Attempt;
+use super::pieces::Pieces;
 use crate::connection::Connection;
 use crate::tally::Tally;
 
@@ -39,7 +40,8 @@ impl<'a> Pending<'a> {
         let mut stack = vec![(self.verdicts.clone(), self.verdicts.contains(&Verdict::Present))];
         while let Some((verdicts, careful)) = stack.pop() {
             let mut attempt = Attempt { pieces: &pieces, verdicts: verdicts.clone() };
-            let outcome = connection.transact(&pieces.transaction(), |session| attempt.run(session, careful));
+            let prepared = attempt.prepare()?;
+            let outcome = connection.transact(&pieces.transaction(), |session| attempt.run(session, prepared, careful));
             let error = match outcome {
                 Ok(times) => {
                     self.adopt(restore, &pieces, &attempt.verdicts, &times);

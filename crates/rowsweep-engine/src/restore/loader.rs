@@ -1,6 +1,5 @@
 //! Inserts rows, reads them back, and fails unless the database stored exactly what it was given.
 
-use std::cell::Cell;
 use std::sync::Arc;
 
 use rowsweep_core::{Column, Error, Result, Rows, Table};
@@ -13,36 +12,35 @@ pub(crate) struct Cargo<'a> {
     /// Which of `columns` an index finds the rows by. Empty if none does.
     pub finder: Vec<usize>,
     pub chunks: Box<dyn Iterator<Item = Result<Rows>> + 'a>,
+    /// Of all the chunks. It is worked out beforehand, so as not to spend locked time on it.
+    pub checksum: Checksum,
 }
 
 /// A count of rows and a sum of their hashes: the same for the same rows in any order.
-#[derive(Default, PartialEq, Eq)]
-struct Checksum(Cell<(u64, u128)>);
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Checksum(u64, u128);
 
 impl Checksum {
-    fn add(&self, rows: &Rows, columns: &[Column]) {
+    pub fn add(&mut self, rows: &Rows, columns: &[Column]) {
         let data: Vec<usize> = (0..columns.len()).filter(|&at| columns[at].is_data()).collect();
-        let (count, sum) = self.0.get();
-        self.0.set((count + rows.len() as u64, rows.hashes(&data).into_iter().fold(sum, u128::wrapping_add)));
+        *self = Self(self.0 + rows.len() as u64, rows.hashes(&data).into_iter().fold(self.1, u128::wrapping_add));
     }
 }
 
 /// Loads tables as if at once, so that they may refer to each other.
 pub(crate) fn load(session: &mut dyn Session, cargoes: Vec<Cargo>) -> Result<()> {
-    let (specs, chunks): (Vec<_>, Vec<_>) =
-        cargoes.into_iter().map(|cargo| ((cargo.table, cargo.columns, cargo.finder), cargo.chunks)).unzip();
-    let sums: Vec<(Checksum, Checksum)> = specs.iter().map(|_| Default::default()).collect();
-    let mut loads: Vec<Load> = (specs.iter().zip(chunks).zip(&sums))
-        .map(|(((table, columns, finder), chunks), (sent, _))| {
-            let chunks = Box::new(chunks.inspect(|rows| rows.iter().for_each(|rows| sent.add(rows, columns))));
-            Load { table, columns, finder, chunks }
-        })
-        .collect();
-    session.load(&mut loads, &mut |at, rows| {
-        sums[at].1.add(&rows, &specs[at].1);
+    let (specs, chunks): (Vec<_>, Vec<_>) = cargoes
+        .into_iter()
+        .map(|cargo| ((cargo.table, cargo.columns, cargo.finder, cargo.checksum), cargo.chunks))
+        .unzip();
+    let loads =
+        specs.iter().zip(chunks).map(|((table, columns, finder, _), chunks)| Load { table, columns, finder, chunks });
+    let mut stored = vec![Checksum::default(); specs.len()];
+    session.load(&mut loads.collect::<Vec<_>>(), &mut |at, rows| {
+        stored[at].add(&rows, &specs[at].1);
         Ok(())
     })?;
-    match specs.iter().zip(&sums).find(|(_, (sent, stored))| sent != stored) {
+    match specs.iter().zip(stored).find(|((.., sent), stored)| sent != stored) {
         Some(((table, ..), _)) => Err(Error::refused(format!(
             "{} did not store the rows exactly as they were archived, so they were rolled back",
             table.name

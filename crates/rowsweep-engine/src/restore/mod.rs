@@ -4,6 +4,7 @@ mod attempt;
 mod batch;
 mod lineage;
 mod loader;
+mod pieces;
 mod target;
 
 use std::collections::{BTreeSet, HashMap, HashSet};

@@ -11,7 +11,7 @@ use super::survey::Survey;
 use crate::keeper::Keeping;
 
 /// A batch is only given up as too large once it has shown this much data.
-const LARGE_BYTES: usize = 8 << 20;
+const LARGE_BYTES: usize = 4 << 20;
 
 pub(crate) struct Take<'a> {
     family: &'a Family,

@@ -1,0 +1,195 @@
+use std::cell::RefCell;
+use std::path::Path;
+use std::process::Command;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use postgres::{NoTls, SimpleQueryMessage};
+use rusqlite::types::ValueRef;
+use tempfile::TempDir;
+
+use super::setting;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Engine {
+    Sqlite,
+    /// As a superuser, and so with keys off.
+    Postgres,
+    /// As a role that has only the tables' privileges, and so with keys on.
+    PostgresOrdinary,
+}
+
+/// A connection of the test's own, as the owner of everything.
+pub enum Client {
+    Sqlite(rusqlite::Connection),
+    Postgres(Box<postgres::Client>),
+}
+
+impl Client {
+    fn postgres(database: &str) -> Self {
+        let url = format!("postgresql://postgres@{}/{database}", setting("ROWSWEEP_TEST_POSTGRES"));
+        Self::Postgres(Box::new(postgres::Client::connect(&url, NoTls).unwrap()))
+    }
+
+    /// Runs statements. Each row that they return is its values with `|` between them.
+    pub fn try_query(&mut self, sql: &str) -> Result<Vec<String>, String> {
+        match self {
+            Self::Sqlite(connection) => sqlite_rows(connection, sql).map_err(|error| error.to_string()),
+            Self::Postgres(client) => {
+                let messages = client.simple_query(sql).map_err(|error| format!("{error:?}"))?;
+                let text = |row: &postgres::SimpleQueryRow| {
+                    (0..row.len()).map(|at| row.get(at).unwrap_or("NULL")).collect::<Vec<_>>().join("|")
+                };
+                Ok(messages
+                    .iter()
+                    .filter_map(
+                        |message| if let SimpleQueryMessage::Row(row) = message { Some(text(row)) } else { None },
+                    )
+                    .collect())
+            }
+        }
+    }
+
+    #[track_caller]
+    pub fn query(&mut self, sql: &str) -> Vec<String> {
+        self.try_query(sql).unwrap()
+    }
+}
+
+fn sqlite_rows(connection: &rusqlite::Connection, sql: &str) -> rusqlite::Result<Vec<String>> {
+    use rusqlite::fallible_iterator::FallibleIterator;
+    let (mut statements, mut found) = (rusqlite::Batch::new(connection, sql), Vec::new());
+    while let Some(mut statement) = statements.next()? {
+        let width = statement.column_count();
+        let text = |value: ValueRef| match value {
+            ValueRef::Null => "NULL".to_owned(),
+            ValueRef::Integer(number) => number.to_string(),
+            ValueRef::Text(text) => text.escape_ascii().to_string(),
+            other => format!("{other:?}"),
+        };
+        let rows = statement
+            .query_map([], |row| Ok((0..width).map(|at| text(row.get_ref_unwrap(at))).collect::<Vec<_>>().join("|")))?;
+        found.extend(rows.collect::<Result<Vec<_>, _>>()?);
+    }
+    Ok(found)
+}
+
+pub struct Database {
+    pub engine: Engine,
+    pub name: String,
+    folder: TempDir,
+    client: RefCell<Option<Client>>,
+}
+
+impl Database {
+    pub fn new(engine: Engine) -> Self {
+        Self::with_options(engine, "")
+    }
+
+    /// `options` follow PostgreSQL's CREATE DATABASE.
+    pub fn with_options(engine: Engine, options: &str) -> Self {
+        static COUNT: AtomicUsize = AtomicUsize::new(0);
+        let name = format!("test_{}_{}", std::process::id(), COUNT.fetch_add(1, Ordering::Relaxed));
+        let database =
+            Self { engine, name: name.clone(), folder: tempfile::tempdir().unwrap(), client: RefCell::new(None) };
+        if engine != Engine::Sqlite {
+            let mut server = Client::postgres("postgres");
+            server.query(&format!("CREATE DATABASE {name} {options}"));
+            server.query(&format!("CREATE ROLE {name} LOGIN"));
+            database.execute(&format!(
+                "ALTER DEFAULT PRIVILEGES GRANT SELECT, INSERT, UPDATE, DELETE ON TABLES TO {name};
+                 ALTER DEFAULT PRIVILEGES GRANT ALL ON SEQUENCES TO {name}; ALTER DEFAULT PRIVILEGES GRANT USAGE ON SCHEMAS TO {name}"
+            ));
+        }
+        database
+    }
+
+    pub fn url(&self) -> String {
+        match self.engine {
+            Engine::Sqlite => self.folder.path().join("test.db").display().to_string(),
+            Engine::Postgres => format!("postgresql://postgres@{}/{}", setting("ROWSWEEP_TEST_POSTGRES"), self.name),
+            Engine::PostgresOrdinary => {
+                format!("postgresql://{1}@{}/{1}", setting("ROWSWEEP_TEST_POSTGRES"), self.name)
+            }
+        }
+    }
+
+    pub fn connect(&self) -> Client {
+        if self.engine != Engine::Sqlite {
+            return Client::postgres(&self.name);
+        }
+        let connection = rusqlite::Connection::open(self.url()).unwrap();
+        connection.busy_timeout(Duration::from_secs(60)).unwrap();
+        connection.execute_batch("PRAGMA foreign_keys = ON; PRAGMA synchronous = OFF").unwrap();
+        Client::Sqlite(connection)
+    }
+
+    #[track_caller]
+    pub fn query(&self, sql: &str) -> Vec<String> {
+        self.client.borrow_mut().get_or_insert_with(|| self.connect()).query(sql)
+    }
+
+    #[track_caller]
+    pub fn execute(&self, sql: &str) {
+        self.query(sql);
+    }
+
+    /// Runs a script by psql, which knows COPY and backslash commands.
+    pub fn psql(&self, script: &Path) {
+        let mut psql = Command::new(Path::new(&setting("ROWSWEEP_TEST_POSTGRES_BIN")).join("psql"));
+        psql.arg(format!("postgresql://postgres@{}/{}", setting("ROWSWEEP_TEST_POSTGRES"), self.name));
+        let output = psql.args(["-qX", "-v", "ON_ERROR_STOP=1", "-f"]).arg(script).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    }
+
+    pub fn postgres_version(&self) -> u32 {
+        self.query("SHOW server_version_num")[0].parse::<u32>().unwrap() / 10_000
+    }
+
+    #[track_caller]
+    pub fn count(&self, table: &str) -> u64 {
+        self.query(&format!("SELECT count(*) FROM {table}"))[0].parse().unwrap()
+    }
+
+    /// A table's ids, in order, with spaces between them.
+    #[track_caller]
+    pub fn ids(&self, table: &str) -> String {
+        self.query(&format!("SELECT id FROM {table} ORDER BY id")).join(" ")
+    }
+
+    /// Every row of every table, as the database itself spells it, with SQLite's storage classes and row ids.
+    pub fn dump(&self) -> Vec<String> {
+        let queries = self.query(match self.engine {
+            Engine::Sqlite => {
+                "SELECT format('SELECT %Q, %s%s FROM \"%w\"', t.name, iif(t.wr, '', '_rowid_, '),
+                               group_concat(format('typeof(\"%w\"), \"%w\"', c.name, c.name)), t.name)
+                 FROM pragma_table_list t, pragma_table_xinfo(t.name) c WHERE t.type = 'table' AND t.name NOT LIKE 'sqlite%' GROUP BY t.name"
+            }
+            _ => {
+                "SELECT format('SELECT %L, encode(textsend((t.*)::text), ''escape'') FROM ONLY %s t', oid::regclass, oid::regclass)
+                 FROM pg_class WHERE relkind = 'r' AND relnamespace::regnamespace::text !~ '^(pg_|information_schema)'"
+            }
+        });
+        let unescaped = |query: &String| {
+            if self.engine == Engine::Sqlite { query.replace("\\'", "'").replace("\\\"", "\"") } else { query.clone() }
+        };
+        let mut rows: Vec<String> = queries.iter().flat_map(|query| self.query(&unescaped(query))).collect();
+        rows.sort();
+        rows
+    }
+
+    #[track_caller]
+    pub fn assert_dump_is(&self, expected: &[String]) {
+        let dump = self.dump();
+        let first_difference = dump.iter().zip(expected).find(|(found, expected)| found != expected);
+        assert_eq!((first_difference, dump.len()), (None, expected.len()));
+    }
+}
+
+impl Drop for Database {
+    fn drop(&mut self) {
+        if self.engine != Engine::Sqlite {
+            let _ = Client::postgres("postgres").try_query(&format!("DROP DATABASE {} WITH (FORCE)", self.name));
+        }
+    }
+}

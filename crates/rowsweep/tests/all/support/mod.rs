@@ -1,0 +1,162 @@
+mod database;
+mod process;
+
+use std::path::{Path, PathBuf};
+
+pub use database::{Client, Database, Engine};
+pub use process::{Ran, Running, rowsweep};
+use tempfile::TempDir;
+
+/// Makes a test for each engine, and on PostgreSQL for each protocol, from a function that takes the engine.
+macro_rules! on_every_engine {
+    ($($name:ident),+ $(,)?) => {$(
+        mod $name {
+            use crate::support::Engine;
+
+            #[test]
+            fn sqlite() {
+                super::$name(Engine::Sqlite)
+            }
+
+            #[test]
+            fn postgres() {
+                super::$name(Engine::Postgres)
+            }
+
+            #[test]
+            fn postgres_ordinary_role() {
+                super::$name(Engine::PostgresOrdinary)
+            }
+        }
+    )+};
+}
+pub(crate) use on_every_engine;
+
+/// Orders 1 to 6 are old and 7 and 8 are not. Each has two lines.
+pub const SHOP: &str = "
+    CREATE TABLE orders (id int PRIMARY KEY, placed date NOT NULL, note varchar(40));
+    CREATE TABLE lines (id int PRIMARY KEY, order_id int NOT NULL REFERENCES orders (id) ON DELETE CASCADE, qty int);
+    CREATE INDEX lines_by_order ON lines (order_id);
+    INSERT INTO orders VALUES (1, '2010-01-01', 'a'), (2, '2010-01-02', 'b'), (3, '2010-01-03', 'c'), (4, '2010-01-04', 'd'),
+        (5, '2010-01-05', 'e'), (6, '2010-01-06', 'f'), (7, '2099-01-01', 'g'), (8, '2099-01-02', 'h');
+    INSERT INTO lines SELECT id * 10, id, 1 FROM orders UNION ALL SELECT id * 10 + 1, id, 2 FROM orders;";
+pub const OLD_ORDERS: &str = "orders --older-than 1y --by placed";
+
+/// `n(i)`, with the numbers from 1.
+pub fn numbers(count: usize) -> String {
+    format!("(WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {count}) SELECT i FROM n) AS n")
+}
+
+/// A database, and a folder to work in.
+pub struct World {
+    pub db: Database,
+    folder: TempDir,
+}
+
+impl World {
+    pub fn new(engine: Engine, sql: &str) -> Self {
+        let db = Database::new(engine);
+        db.execute(sql);
+        Self { db, folder: tempfile::tempdir().unwrap() }
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    /// Starts a command line, in which `DB` stands for the database.
+    pub fn start(&self, line: &str, failpoints: &str) -> Running {
+        let words = shlex::split(line).unwrap().into_iter().map(|word| if word == "DB" { self.db.url() } else { word });
+        Running::start(rowsweep().args(words).current_dir(self.folder.path()).env("FAILPOINTS", failpoints))
+    }
+
+    pub fn run(&self, line: &str) -> Ran {
+        self.start(line, "").wait()
+    }
+
+    pub fn start_move(&self, arguments: &str, failpoints: &str) -> Running {
+        self.start(&format!("move DB {arguments} --to store --yes --json"), failpoints)
+    }
+
+    pub fn move_(&self, arguments: &str) -> Ran {
+        self.start_move(arguments, "").wait()
+    }
+
+    pub fn copy(&self, arguments: &str) -> Ran {
+        self.run(&format!("copy DB {arguments} --to store --json"))
+    }
+
+    pub fn restore(&self) -> Ran {
+        self.run("restore store --to DB --json")
+    }
+
+    pub fn restore_into(&self, other: &Database) -> Ran {
+        self.run(&format!("restore store --to {} --json", other.url()))
+    }
+
+    /// A count that `show` gives for a table of the store.
+    pub fn shown(&self, table: &str, count: &str) -> u64 {
+        let tables = self.run("show store --json").exits(0).json()["tables"].clone();
+        tables
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|shown| shown["table"] == table)
+            .map_or(0, |shown| shown[count].as_u64().unwrap())
+    }
+
+    /// Moves, checks the exit status and what is `left`, as `table=rows, …`, and restores every byte.
+    #[track_caller]
+    pub fn round_trip(&self, arguments: &str, exit: i32, left: &str) -> Ran {
+        let before = self.db.dump();
+        let moved = self.move_(arguments).exits(exit);
+        let tables = left.split(", ").filter_map(|pair| pair.rsplit_once('=')).map(|(table, _)| table);
+        assert_eq!(
+            tables.map(|table| format!("{table}={}", self.db.count(table))).collect::<Vec<_>>().join(", "),
+            left
+        );
+        if exit != 1 {
+            self.run("verify store").exits(0);
+            let triggers = arguments.find("--triggers ").map_or("", |at| &arguments[at..at + "--triggers fire".len()]);
+            self.run(&format!("restore store --to DB {triggers}")).exits(0);
+        }
+        self.db.assert_dump_is(&before);
+        moved
+    }
+}
+
+/// A folder of `../shared`, which is no part of the project.
+pub fn shared(folder: &str) -> Option<PathBuf> {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared").join(folder);
+    if !path.is_dir() {
+        // Past the test runner's capture, so that the skip is seen.
+        std::io::Write::write_all(
+            &mut std::io::stderr(),
+            format!("skipped: there is no ../shared/{folder}\n").as_bytes(),
+        )
+        .unwrap();
+    }
+    path.is_dir().then_some(path)
+}
+
+pub fn files_under(folder: &Path) -> Vec<PathBuf> {
+    let entries = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    let mut files: Vec<PathBuf> =
+        entries.flat_map(|path| if path.is_dir() { files_under(&path) } else { vec![path] }).collect();
+    files.sort();
+    files
+}
+
+/// Polls until `condition` holds. The limit only keeps a broken test from hanging.
+#[track_caller]
+pub fn wait_until(mut condition: impl FnMut() -> bool) {
+    let start = std::time::Instant::now();
+    while !condition() {
+        assert!(start.elapsed().as_secs() < 60, "gave up waiting");
+        std::thread::sleep(std::time::Duration::from_millis(5));
+    }
+}
+
+pub fn setting(name: &str) -> String {
+    std::env::var(name).unwrap_or_else(|_| panic!("{name} is not set: run the tests by `cargo xtask test`"))
+}

@@ -1,0 +1,111 @@
+use std::fs::File;
+use std::io::{Read, Seek};
+use std::process::{Child, Command, Stdio};
+
+use serde_json::Value;
+
+pub fn rowsweep() -> Command {
+    Command::new(env!("CARGO_BIN_EXE_rowsweep"))
+}
+
+pub struct Running {
+    child: Child,
+    outputs: [File; 2],
+}
+
+impl Running {
+    pub fn start(command: &mut Command) -> Self {
+        let outputs = [(); 2].map(|()| tempfile::tempfile().unwrap());
+        let [stdout, stderr] = outputs.each_ref().map(|file| file.try_clone().unwrap());
+        Self { child: command.stdin(Stdio::null()).stdout(stdout).stderr(stderr).spawn().unwrap(), outputs }
+    }
+
+    pub fn signal(&self, name: &str) {
+        assert!(
+            Command::new("sh").args(["-c", &format!("kill -{name} {}", self.child.id())]).status().unwrap().success()
+        );
+    }
+
+    pub fn kill(mut self) -> Ran {
+        self.child.kill().unwrap();
+        self.wait()
+    }
+
+    /// Waits until a failpoint's `print` action has said this.
+    pub fn wait_for(&self, text: &str) {
+        use std::os::unix::fs::FileExt;
+        super::wait_until(|| {
+            let mut start = [0; 4096];
+            let length = self.outputs[0].read_at(&mut start, 0).unwrap();
+            String::from_utf8_lossy(&start[..length]).contains(text)
+        });
+    }
+
+    pub fn wait(mut self) -> Ran {
+        let exit = self.child.wait().unwrap().code();
+        let [stdout, stderr] = self.outputs.each_mut().map(|file| {
+            let mut text = String::new();
+            file.rewind().and_then(|()| file.read_to_string(&mut text)).unwrap();
+            text
+        });
+        Ran { exit, stdout, stderr }
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.child.kill().and_then(|()| self.child.wait());
+    }
+}
+
+#[derive(Debug)]
+pub struct Ran {
+    /// `None` if it was killed.
+    pub exit: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Ran {
+    #[track_caller]
+    pub fn exits(self, status: i32) -> Self {
+        assert_eq!(self.exit, Some(status), "\n{}\n{}", self.stdout, self.stderr);
+        self
+    }
+
+    #[track_caller]
+    pub fn was_killed(self) {
+        assert_eq!(self.exit, None, "\n{}\n{}", self.stdout, self.stderr);
+    }
+
+    #[track_caller]
+    pub fn says(self, text: &str) -> Self {
+        assert!(
+            self.stdout.contains(text) || self.stderr.contains(text),
+            "{text:?} is not in\n{}\n{}",
+            self.stdout,
+            self.stderr
+        );
+        self
+    }
+
+    /// The object on standard output, after anything that a failpoint printed.
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout[self.stdout.find('{').unwrap()..]).unwrap()
+    }
+
+    /// A count of the report's `rows`.
+    #[track_caller]
+    pub fn rows(&self, count: &str) -> u64 {
+        self.json()["rows"][count].as_u64().unwrap()
+    }
+
+    /// The report's errors, as `table code count`.
+    pub fn errors(&self) -> Vec<String> {
+        let describe = |error: &Value| {
+            format!("{} {} {}", error["table"].as_str().unwrap_or("-"), error["code"].as_str().unwrap(), error["count"])
+        };
+        self.json()["errors"].as_array().unwrap().iter().map(describe).collect()
+    }
+}

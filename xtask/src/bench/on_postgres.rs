@@ -1,0 +1,122 @@
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::thread;
+
+use anyhow::{Result, anyhow};
+use postgres::Client;
+
+use super::contest::{Lap, contest, contestant};
+use super::process::{rowsweep_move, rowsweep_restore, timed};
+use super::tpch::{self, BOTTOM_UP, COUNT_ROWS, CUTOFF};
+use super::{Options, application};
+use crate::postgres_server::PostgresServer;
+use crate::tools::{python, workspace};
+
+fn copy_in(client: &mut Client, table: &str, file: &Path) -> Result<()> {
+    let mut writer = client.copy_in(&format!("COPY {table} FROM STDIN (DELIMITER '|')"))?;
+    std::io::copy(&mut File::open(file)?, &mut writer)?;
+    writer.finish()?;
+    Ok(())
+}
+
+/// Runs `statement` for each table of each batch, a transaction to a batch, with the batches dealt over `connections`.
+fn by_hand(
+    server: &PostgresServer,
+    connections: usize,
+    statement: impl Fn(&str, String) -> String + Sync,
+) -> Result<()> {
+    let keys: Vec<i64> =
+        server.connect("work")?.query(&tpch::due_orders_query(), &[])?.iter().map(|row| row.get(0)).collect();
+    let batches = tpch::batches(&keys);
+    let work = |share: &[String]| -> Result<()> {
+        let mut client = server.connect("work")?;
+        share.iter().try_for_each(|keys| {
+            let statements = BOTTOM_UP
+                .map(|(table, key)| statement(table, format!("DELETE FROM {table} WHERE {key} = ANY('{{{keys}}}')")));
+            Ok(client.batch_execute(&statements.join(";"))?)
+        })
+    };
+    thread::scope(|scope| {
+        let threads: Vec<_> =
+            batches.chunks(batches.len().div_ceil(connections)).map(|share| scope.spawn(|| work(share))).collect();
+        threads.into_iter().try_for_each(|thread| thread.join().map_err(|_| anyhow!("a peer panicked"))?)
+    })
+}
+
+pub fn run(options: &Options, bin: Option<PathBuf>) -> Result<()> {
+    let (server, scratch, python) = (PostgresServer::start(bin, &[])?, tempfile::tempdir()?, python()?);
+    let data = tpch::generate(options.scale, scratch.path())?;
+    let admin = |sql: &str| {
+        sql.split(';').try_for_each(|statement| anyhow::Ok(server.connect("postgres")?.batch_execute(statement)?))
+    };
+    admin("CREATE DATABASE original; CREATE ROLE ordinary LOGIN")?;
+    let mut original = server.connect("original")?;
+    original.batch_execute(tpch::TABLES)?;
+    original.batch_execute(
+        "CREATE TABLE orders_archive (LIKE orders); CREATE TABLE lineitem_archive (LIKE lineitem);
+         GRANT ALL ON orders, lineitem TO ordinary; SET session_replication_role = replica",
+    )?;
+    data.files.iter().try_for_each(|(table, all, _)| copy_in(&mut original, table, all))?;
+    original.batch_execute("VACUUM (FREEZE, ANALYZE)")?;
+    let version: String =
+        original.query_one("SELECT split_part(current_setting('server_version'), ' ', 1)", &[])?.get(0);
+    original.close()?;
+
+    let (url, ordinary_url, store) =
+        (server.url("postgres", "work"), server.url("ordinary", "work"), scratch.path().join("store"));
+    let fresh_copy = || {
+        let _ = fs::remove_dir_all(&store);
+        admin("DROP DATABASE IF EXISTS work WITH (FORCE); CREATE DATABASE work TEMPLATE original; CHECKPOINT")
+    };
+    let count_rows = || Ok(server.connect("work")?.query_one(COUNT_ROWS, &[])?.get(0));
+    let into_archive_table = |table: &str, delete: String| {
+        format!("WITH d AS ({delete} RETURNING *) INSERT INTO {table}_archive SELECT * FROM d")
+    };
+    let export = || {
+        let orders = format!("orders WHERE o_orderdate < '{CUTOFF}'");
+        let queries = [
+            format!("SELECT * FROM {orders}"),
+            format!("SELECT * FROM lineitem WHERE l_orderkey IN (SELECT o_orderkey FROM {orders})"),
+        ];
+        let mut command = Command::new(&python);
+        command.arg(workspace().join("xtask/python/export.py")).arg(&url).arg(scratch.path()).args(queries);
+        let (exported, deleted) = (timed(command)?, Lap::of(|| by_hand(&server, 1, |_, delete| delete))?);
+        Ok(Lap { time: exported.time + deleted.time, ..exported })
+    };
+    let beside_application = || {
+        let mut client = server.connect("work")?;
+        application::beside(
+            &data.due_orders,
+            |sql| Ok(client.batch_execute(sql)?),
+            || timed(rowsweep_move(&url, &store)),
+        )
+    };
+    let moves = vec![
+        contestant("rowsweep move", None, || timed(rowsweep_move(&url, &store))),
+        contestant("export by ADBC, then DELETE", Some(2.5), export),
+        contestant("archive table", Some(2.0), || Lap::of(|| by_hand(&server, 1, into_archive_table))),
+        contestant("archive table, on two connections", Some(1.3), || {
+            Lap::of(|| by_hand(&server, 2, into_archive_table))
+        }),
+        contestant("DELETE alone", Some(1.0), || Lap::of(|| by_hand(&server, 1, |_, delete| delete))),
+        contestant("rowsweep, as an ordinary role", None, || timed(rowsweep_move(&ordinary_url, &store))),
+        contestant("rowsweep, beside an application", None, beside_application),
+    ];
+    let title = format!("PostgreSQL {version}: moving {} of {} rows", data.due_rows, data.rows);
+    contest(&title, options, fresh_copy, (count_rows, data.rows - data.due_rows), moves)?;
+
+    let swept_copy = || {
+        fresh_copy()?;
+        timed(rowsweep_move(&url, &store))?;
+        server.connect("work")?.batch_execute("VACUUM ANALYZE")?;
+        admin("CHECKPOINT")
+    };
+    let copy = || data.files.iter().try_for_each(|(table, _, due)| copy_in(&mut server.connect("work")?, table, due));
+    let restores = vec![
+        contestant("rowsweep restore", None, || timed(rowsweep_restore(&url, &store))),
+        contestant("COPY FROM", Some(1.0), || Lap::of(copy)),
+        contestant("restore, as an ordinary role", None, || timed(rowsweep_restore(&ordinary_url, &store))),
+    ];
+    contest("Putting them back", options, swept_copy, (count_rows, data.rows), restores)
+}
