@@ -50,7 +50,7 @@ fn test(postgres: Option<PathBuf>, filters: &[String]) -> Result<()> {
     let python = tools::python()?;
     // Tests kill rowsweep, never the machine, so the server has no need to reach the disk.
     let server = PostgresServer::start(postgres, &["fsync=off", "wal_level=logical", "max_connections=200"])?;
-    let mut tests = cargo(&["test", "--locked", "--workspace", "--no-fail-fast", "--"]);
+    let mut tests = cargo(&["test", "--locked", "--workspace", "--no-fail-fast", "--", "--test-threads=4"]);
     tests.args(filters).env("ROWSWEEP_TEST_POSTGRES", server.address()).env("ROWSWEEP_TEST_POSTGRES_BIN", &server.bin);
     run(tests.env("ROWSWEEP_TEST_PYTHON", python))
 }

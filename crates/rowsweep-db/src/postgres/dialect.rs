@@ -73,10 +73,14 @@ fn key_array(keys: &KeyMatch, at: usize) -> (String, String) {
     array.push(b'}');
     let (element, cast) = if compared_as_text(&keys.columns[at], key) {
         ("text", String::new())
-    } else if key.base_type.ends_with("[]") {
-        ("text", format!("::{}", key.base_type))
-    } else {
+    } else if key.kind != Kind::Text
+        || key.category != Category::Other
+        || ["uuid", "tid", "oid"].contains(&&*key.base_type)
+    {
         (key.base_type.as_str(), String::new())
+    } else {
+        // unnest would flatten arrays, and spread composites over several columns.
+        ("text", format!("::{}", key.base_type))
     };
     (format!("{}::{element}[]", string(array)), cast)
 }

@@ -78,7 +78,12 @@ impl PostgresSession {
                         return Ok(Some(rows));
                     }
                 }
-                Ok::<_, Error>(None)
+                // AFTER triggers, foreign keys among them, run once the rows are out, when the stream seems to have
+                // ended. The next message is their error, or else one that the driver merely calls unexpected.
+                match messages.try_next().await {
+                    Err(error) if error.as_db_error().is_some() || error.is_closed() => Err(classify(error)),
+                    _ => Ok(None),
+                }
             })?;
             let Some(rows) = chunk else { return decoder.finish()?.map_or(Ok(()), sink) };
             if let Err(error) = sink(rows) {

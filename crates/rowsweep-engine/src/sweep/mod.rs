@@ -85,6 +85,8 @@ pub fn sweep(planned: &Planned, database: &dyn Database, store: Option<&Store>, 
         let names: Vec<_> = tables.iter().map(|table| table.name.clone()).collect();
         let mut connection = Connection::new(database, control)?;
         settle::settle(database, &mut connection, store, &planned.schema, std::slice::from_ref(root), &names)?;
+        // Otherwise a job that keeps dying would leave another copy of its rows each time.
+        store.tidy()?;
     }
     control.expect(plan.forecasts.iter().map(|forecast| forecast.due.rows).sum());
 

@@ -120,10 +120,11 @@ fn kills_lose_and_repeat_nothing(engine: Engine) {
             world.start_move(&format!("{RULE} --where 'id < {next}'"), &format!("{point}=panic")).wait().was_killed();
         }
         for _ in 0..12 {
-            let running = world.start_move(RULE, "after-select=1*print(sweeping)");
+            let mut running = world.start_move(RULE, "after-commit=1*print(held)");
             if world.db.count("parent") > 200 {
-                running.wait_for("sweeping");
+                running = running.held();
             }
+            running.release();
             thread::sleep(Duration::from_micros(random.u64(0..60_000)));
             running.kill();
         }

@@ -11,24 +11,18 @@ on_every_engine!(
     a_job_that_lost_its_lock_is_stopped_by_the_log,
 );
 
-/// Pauses for two seconds after the first batch has committed.
-const PAUSE: &str = "after-commit=1*sleep(2000)";
-
 fn one_by_one() -> String {
     format!("{OLD_ORDERS} --batch-size 1 --workers 1")
 }
 
 /// A move that has committed order 1, and has selected the others.
 fn paused_move(world: &World, more: &str) -> crate::support::Running {
-    let running = world.start_move(&format!("{} {more}", one_by_one()), PAUSE);
-    wait_until(|| world.db.count("orders") == 7);
-    running
+    world.start_move(&format!("{} {more}", one_by_one()), "after-commit=1*print(held)").held()
 }
 
 fn a_second_job_on_the_table_is_refused(engine: Engine) {
     let world = World::new(engine, SHOP);
-    let first = world.start_move(&one_by_one(), "after-commit=pause");
-    wait_until(|| world.db.count("orders") == 7);
+    let first = paused_move(&world, "");
     world.run(&format!("purge DB {OLD_ORDERS} --yes")).exits(1).says("already running on orders");
     first.kill();
     world.move_(OLD_ORDERS).exits(0);
@@ -40,6 +34,8 @@ fn a_signal_cancels_cleanly(engine: Engine) {
         let world = World::new(engine, SHOP);
         let running = paused_move(&world, "");
         running.signal(signal);
+        // A signal is delivered to some thread, some time after it was sent.
+        std::thread::sleep(std::time::Duration::from_millis(500));
         let job = running.wait().exits(1).json()["job"].clone();
         assert_eq!([&job["status"], &job["stopped_by"]], ["cancelled", "signal"]);
         let store = world.run("show store --json").json();
@@ -86,7 +82,6 @@ fn a_child_that_arrives_late_is_reported(engine: Engine) {
 fn a_job_that_lost_its_lock_is_stopped_by_the_log(engine: Engine) {
     let world = World::new(engine, SHOP);
     let (before, frozen) = (world.db.dump(), paused_move(&world, ""));
-    frozen.signal("STOP");
     if engine == Engine::Sqlite {
         let files = crate::support::files_under(std::path::Path::new(&world.db.url()).parent().unwrap());
         files
@@ -97,7 +92,6 @@ fn a_job_that_lost_its_lock_is_stopped_by_the_log(engine: Engine) {
         world.db.execute("SELECT pg_terminate_backend(pid) FROM pg_locks WHERE locktype = 'advisory' AND database = (SELECT oid FROM pg_database WHERE datname = current_database())");
     }
     world.move_("orders --where 'id = 6'").exits(0);
-    frozen.signal("CONT");
     frozen.wait().exits(1).says("another job took over");
     assert_eq!(world.db.ids("orders"), "2 3 4 5 7 8");
     world.restore().exits(0);
@@ -127,9 +121,7 @@ fn locked_rows_are_passed_over_and_then_reported() {
 #[test]
 fn a_lost_connection_loses_nothing() {
     let world = World::new(Engine::Postgres, SHOP);
-    let running =
-        world.start_move(&one_by_one(), "before-commit=1*off->1*sleep(2000);after-check=1*off->1*print(second)");
-    running.wait_for("second");
+    let running = world.start_move(&one_by_one(), "before-commit=1*off->1*print(held)").held();
     world.db.execute("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = current_database() AND backend_xid IS NOT NULL");
     running.wait();
     world.move_(OLD_ORDERS).exits(0);

@@ -71,8 +71,7 @@ fn skipping_triggers_still_keeps_the_search_index() {
 #[test]
 fn a_write_between_reading_ahead_and_locking_is_archived() {
     let world = World::new(Engine::Sqlite, &format!("PRAGMA journal_mode = WAL; {SHOP}"));
-    let running = world.start_move(OLD_ORDERS, "after-file-write=1*print(reading)->1*sleep(2000)");
-    running.wait_for("reading");
+    let running = world.start_move(OLD_ORDERS, "after-file-write=1*print(held)").held();
     world.db.execute("UPDATE lines SET qty = 77 WHERE id = 10; INSERT INTO lines VALUES (99, 2, 1)");
     let written = world.db.dump();
     assert_eq!(running.wait().exits(0).rows("deleted"), 19);
@@ -85,8 +84,8 @@ fn a_reader_outside_wal_mode_only_delays_the_move() {
     let world = World::new(Engine::Sqlite, SHOP);
     let mut reader = world.db.connect();
     reader.query("BEGIN; SELECT count(*) FROM orders");
-    let running = world.start_move(OLD_ORDERS, "after-file-write=1*print(read)");
-    running.wait_for("read");
+    let mut running = world.start_move(OLD_ORDERS, "after-file-write=1*print(held)").held();
+    running.release();
     std::thread::sleep(std::time::Duration::from_millis(500));
     reader.query("COMMIT");
     assert_eq!(running.wait().exits(0).rows("deleted"), 18);

@@ -17,7 +17,7 @@ impl Running {
     pub fn start(command: &mut Command) -> Self {
         let outputs = [(); 2].map(|()| tempfile::tempfile().unwrap());
         let [stdout, stderr] = outputs.each_ref().map(|file| file.try_clone().unwrap());
-        Self { child: command.stdin(Stdio::null()).stdout(stdout).stderr(stderr).spawn().unwrap(), outputs }
+        Self { child: command.stdin(Stdio::piped()).stdout(stdout).stderr(stderr).spawn().unwrap(), outputs }
     }
 
     pub fn signal(&self, name: &str) {
@@ -31,17 +31,24 @@ impl Running {
         self.wait()
     }
 
-    /// Waits until a failpoint's `print` action has said this.
-    pub fn wait_for(&self, text: &str) {
+    /// Lets a process that is `held` go on.
+    pub fn release(&mut self) {
+        self.child.stdin.take();
+    }
+
+    /// Waits until a failpoint's `print(held)` holds the process.
+    pub fn held(self) -> Self {
         use std::os::unix::fs::FileExt;
         super::wait_until(|| {
             let mut start = [0; 4096];
             let length = self.outputs[0].read_at(&mut start, 0).unwrap();
-            String::from_utf8_lossy(&start[..length]).contains(text)
+            String::from_utf8_lossy(&start[..length]).contains("held")
         });
+        self
     }
 
     pub fn wait(mut self) -> Ran {
+        self.release();
         let exit = self.child.wait().unwrap().code();
         let [stdout, stderr] = self.outputs.each_mut().map(|file| {
             let mut text = String::new();
