@@ -9,6 +9,7 @@ mod job_lock;
 mod link;
 mod observers;
 mod session;
+mod wal_nudger;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -28,6 +29,7 @@ pub(crate) struct Postgres {
     role: String,
     /// SQL_ASCII databases hold any bytes, so their text must travel unconverted.
     raw_text: bool,
+    nudger: Arc<wal_nudger::WalNudger>,
 }
 
 impl Postgres {
@@ -65,7 +67,14 @@ impl Postgres {
         };
         let label = format!("{database} on {}", target.place());
         let identity = Identity { engine: "postgresql".to_owned(), id: format!("{system}/{database}"), label };
-        Ok(Self { target, identity, abilities, role: role.clone(), raw_text: encoding == "SQL_ASCII" })
+        Ok(Self {
+            target,
+            identity,
+            abilities,
+            role: role.clone(),
+            raw_text: encoding == "SQL_ASCII",
+            nudger: Arc::default(),
+        })
     }
 }
 
@@ -79,7 +88,7 @@ impl Database for Postgres {
     }
 
     fn connect(&self) -> Result<Box<dyn Session>> {
-        Ok(Box::new(session::PostgresSession::new(self.target.clone(), self.raw_text)))
+        Ok(Box::new(session::PostgresSession::new(self.target.clone(), self.raw_text, self.nudger.clone())))
     }
 
     fn lock_job(&self, table: &TableName) -> Result<Option<JobLock>> {

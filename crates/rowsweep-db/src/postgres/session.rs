@@ -12,6 +12,7 @@ use super::dialect::{PostgresDialect, qualified, regclass, string};
 use super::errors::classify;
 use super::job_lock::lock_number;
 use super::link::{Link, Target};
+use super::wal_nudger::WalNudger;
 use super::{catalog, copy_in, observers};
 use crate::sql::{Dialect, Statement, double_quoted, list};
 use crate::{Access, Change, Estimate, Fate, Load, Query, Session, Sink, Transaction};
@@ -35,6 +36,8 @@ const MANY_ROWS: u32 = 1000;
 pub(super) struct PostgresSession {
     target: Arc<Target>,
     raw_text: bool,
+    nudger: Arc<WalNudger>,
+    nudging: Option<Arc<()>>,
     /// Dropped to abandon a statement, and made again when a transaction begins.
     link: Option<Link>,
     in_transaction: bool,
@@ -43,8 +46,16 @@ pub(super) struct PostgresSession {
 }
 
 impl PostgresSession {
-    pub fn new(target: Arc<Target>, raw_text: bool) -> Self {
-        Self { target, raw_text, link: None, in_transaction: false, changes_at_start: HashMap::new() }
+    pub fn new(target: Arc<Target>, raw_text: bool, nudger: Arc<WalNudger>) -> Self {
+        Self {
+            target,
+            raw_text,
+            nudger,
+            nudging: None,
+            link: None,
+            in_transaction: false,
+            changes_at_start: HashMap::new(),
+        }
     }
 
     pub fn link(&self) -> Result<&Link> {
@@ -195,6 +206,7 @@ impl Session for PostgresSession {
         if answers.next().is_some_and(|locked| locked != "t") {
             return Err(Error::new(ErrorKind::TableBusy, "another job is checking this table's last batches"));
         }
+        self.nudging = transaction.access.protocol().map(|_| self.nudger.while_writing(&self.target));
         if transaction.access == Access::Delete(Protocol::KeysOn) {
             self.changes_at_start =
                 self.counters(CHANGES)?.into_iter().map(|change| (change.table.clone(), change)).collect();
@@ -210,6 +222,7 @@ impl Session for PostgresSession {
     }
 
     fn rollback(&mut self) {
+        self.nudging = None;
         if std::mem::take(&mut self.in_transaction)
             && self.link.as_ref().is_some_and(|link| link.run("ROLLBACK").is_err())
         {

@@ -91,12 +91,22 @@ fn ordeal(engine: Engine, sabotage: &str, torment: impl FnOnce(&World)) -> Resul
     let archive = Database::new(engine);
     archive.execute(SCHEMA);
     world.restore_into(&archive);
-    let mut found = [entries(&world.db), entries(&archive)].concat();
+    // A family whose delete was undone, and that was pinned before the next try, is in both. The store must know that.
+    let (mut found, (copies, moved)): (_, (Vec<_>, Vec<_>)) = {
+        let live = entries(&world.db);
+        let archived = entries(&archive).into_iter().partition(|(row, _)| live.iter().any(|(other, _)| other == row));
+        (live, archived)
+    };
+    found.extend(moved);
     found.sort();
+    let known_copies = world.shown("parent", "copies") + world.shown("child", "copies");
     let shown = world.shown("parent", "rows") + world.shown("child", "rows");
     if let Some((lost, _)) = ledger.iter().find(|(row, value)| found.binary_search(&(**row, **value)).is_err()) {
         Err(format!("lost {lost:?}"))
-    } else if found.len() != ledger.len() || shown != archive.count("parent") + archive.count("child") {
+    } else if found.len() != ledger.len()
+        || copies.len() as u64 != known_copies
+        || shown != archive.count("parent") + archive.count("child")
+    {
         Err("repeated rows".to_owned())
     } else if world.db.count("pin WHERE parent_id NOT IN (SELECT id FROM parent)") > 0 {
         Err("dangling rows".to_owned())
