@@ -1,17 +1,15 @@
 //! Test servers and benchmarks: `cargo xtask --help`.
 
 mod bench;
-mod postgres_server;
-mod tools;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 
-use crate::postgres_server::PostgresServer;
-use crate::tools::{cargo, run};
+use xtask::servers::{Flavor, MySqlServer, ObjectServer, PostgresServer};
+use xtask::tools::{self, cargo, run};
 
 #[derive(Parser)]
 #[command(name = "cargo xtask")]
@@ -39,20 +37,41 @@ enum Task {
 fn main() -> Result<()> {
     let cli = Cli::parse();
     std::env::set_current_dir(tools::workspace())?;
-    match cli.task {
-        Task::Test { filters } => test(cli.postgres, &filters),
+    let postgres = || cli.postgres.clone().map_or_else(PostgresServer::usual, Ok);
+    match &cli.task {
+        Task::Test { filters } => test(&postgres()?, filters),
         Task::Lint => lint(),
-        Task::Bench(options) => bench::run(&options, cli.postgres),
+        Task::Bench(options) => bench::run(options, &postgres()?),
     }
 }
 
-fn test(postgres: Option<PathBuf>, filters: &[String]) -> Result<()> {
+fn test(postgres: &Path, filters: &[String]) -> Result<()> {
     let python = tools::python()?;
-    // Tests kill rowsweep, never the machine, so the server has no need to reach the disk.
-    let server = PostgresServer::start(postgres, &["fsync=off", "wal_level=logical", "max_connections=200"])?;
+    tools::debian_program("pgbouncer", "pgbouncer")?;
+    eprintln!("starting the servers");
+    // Tests kill rowsweep, never the machine, so these servers have no need to reach the disk.
+    let start_postgres =
+        |bin: &Path| PostgresServer::start(bin, &["fsync=off", "wal_level=logical", "max_connections=200"]);
+    let start_mysql = |flavor| {
+        MySqlServer::start(
+            flavor,
+            &["--innodb-flush-log-at-trx-commit=0", "--skip-log-bin", "--innodb-file-per-table=0"],
+        )
+    };
+    let (usual, newest) = (start_postgres(postgres)?, start_postgres(&PostgresServer::newest()?)?);
+    let (mariadb, mysql) = (start_mysql(Flavor::MariaDb)?, start_mysql(Flavor::MySql)?);
+    let (s3, azure) = (ObjectServer::minio()?, ObjectServer::azurite()?);
+    let addresses = [
+        ("POSTGRES", usual.address()),
+        ("POSTGRES_NEWEST", newest.address()),
+        ("MARIADB", mariadb.address()),
+        ("MYSQL", mysql.address()),
+        ("S3", s3.address()),
+        ("AZURE", azure.address()),
+    ];
     let mut tests = cargo(&["test", "--locked", "--workspace", "--no-fail-fast", "--", "--test-threads=4"]);
-    tests.args(filters).env("ROWSWEEP_TEST_POSTGRES", server.address()).env("ROWSWEEP_TEST_POSTGRES_BIN", &server.bin);
-    run(tests.env("ROWSWEEP_TEST_PYTHON", python))
+    tests.args(filters).envs(addresses.map(|(server, address)| (format!("ROWSWEEP_TEST_{server}"), address)));
+    run(tests.env("ROWSWEEP_TEST_POSTGRES_BIN", postgres).env("ROWSWEEP_TEST_PYTHON", python))
 }
 
 fn lint() -> Result<()> {

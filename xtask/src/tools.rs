@@ -67,6 +67,40 @@ pub fn apt_install(package: &str) -> Result<()> {
     apt(&["install", "--yes", "--no-install-recommends", package]).map(drop)
 }
 
+/// A program of the machine's, which its Debian package provides if it is missing.
+pub fn debian_program(name: &str, package: &str) -> Result<PathBuf> {
+    let find = || on_path(name).or_else(|| Some(Path::new("/usr/sbin").join(name)).filter(|path| path.is_file()));
+    if find().is_none() {
+        apt_install(package).with_context(|| format!("{name} is missing: install {package}, and run this again"))?;
+    }
+    find().with_context(|| format!("{package} has no {name}"))
+}
+
+/// Node, and the folder with the programs of an npm package.
+pub fn npm(package: &str) -> Result<(PathBuf, PathBuf)> {
+    let node = on_path("node")
+        .filter(|_| on_path("npm").is_some())
+        .map_or_else(|| conda("nodejs=20").map(|bin| bin.join("node")), Ok)?;
+    let prefix = downloads().join(package.split('@').next().unwrap_or(package));
+    if !prefix.join("package-lock.json").exists() {
+        eprintln!("installing {package} from npm");
+        let npm = on_path("npm").unwrap_or_else(|| node.with_file_name("npm"));
+        let path = std::env::join_paths(
+            node.parent()
+                .map(Path::to_owned)
+                .into_iter()
+                .chain(std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())),
+        )?;
+        output(
+            Command::new(npm)
+                .env("PATH", path)
+                .args(["install", "--no-audit", "--no-fund", package, "--prefix"])
+                .arg(&prefix),
+        )?;
+    }
+    Ok((node, prefix.join("node_modules/.bin")))
+}
+
 /// The `bin` folder of a conda-forge package, which needs no privileges to install.
 pub fn conda(package: &str) -> Result<PathBuf> {
     let prefix = downloads().join(package.replace('=', "-"));

@@ -113,6 +113,11 @@ impl Selection {
         Self { filter: self.filter.and(condition), ..self }
     }
 
+    /// Whether it asks for rows by an empty list of keys.
+    pub fn has_no_keys(&self) -> bool {
+        self.keys.as_ref().is_some_and(|keys| keys.keys.is_empty())
+    }
+
     /// The rows that have these locators.
     pub fn located(table: &Arc<Table>, locators: impl Into<Arc<[Key]>>) -> Self {
         Self::new(table, Condition::TRUE).matching(KeyMatch::own(&table.locator, locators))

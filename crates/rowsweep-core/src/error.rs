@@ -24,6 +24,8 @@ pub enum ErrorKind {
     SchemaChanged,
     Database,
     Store,
+    /// The store did not answer, and may later. What it was asked to do may have been done.
+    Unavailable,
     /// Another job changed the store under this one.
     Superseded,
     /// A file of the store is missing, or is not what the log says.
@@ -31,7 +33,29 @@ pub enum ErrorKind {
     Cancelled,
 }
 
+/// What can be done about an error.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Recovery {
+    /// Its batch was rolled back, and may go through again, or in parts.
+    RetryBatch,
+    /// Nobody knows what was committed. After a pause, that has to be settled, and the job can go on.
+    Reconnect,
+    /// Only if the user lets the rows that raise it be skipped.
+    SkipRows,
+    None,
+}
+
 impl ErrorKind {
+    pub fn recovery(self) -> Recovery {
+        match self {
+            Self::RowBusy | Self::TooSlow | Self::Referenced => Recovery::RetryBatch,
+            Self::Connection | Self::Unavailable => Recovery::Reconnect,
+            Self::Database | Self::Duplicate => Recovery::SkipRows,
+            Self::Usage | Self::Refused | Self::TableBusy | Self::SchemaChanged | Self::Cancelled => Recovery::None,
+            Self::Store | Self::Superseded | Self::Damaged => Recovery::None,
+        }
+    }
+
     /// The stable name that reports use.
     pub fn code(self) -> &'static str {
         match self {
@@ -44,7 +68,7 @@ impl ErrorKind {
             Self::Connection => "connection",
             Self::SchemaChanged => "schema_changed",
             Self::Database => "database",
-            Self::Store | Self::Superseded => "store",
+            Self::Store | Self::Unavailable | Self::Superseded => "store",
             Self::Damaged => "damaged",
             Self::Cancelled => "cancelled",
         }
@@ -57,13 +81,13 @@ pub struct Error {
     pub kind: ErrorKind,
     pub message: String,
     pub remedy: Option<String>,
-    /// The database's own code, such as a SQLSTATE.
-    pub native_code: Option<String>,
+    /// The database's own codes, such as an error number and a SQLSTATE. Reports show the first.
+    pub native_codes: Vec<String>,
 }
 
 impl Error {
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), remedy: None, native_code: None }
+        Self { kind, message: message.into(), remedy: None, native_codes: Vec::new() }
     }
 
     pub fn usage(message: impl Into<String>) -> Self {
@@ -100,7 +124,7 @@ impl Error {
     }
 
     pub fn code(&self) -> &str {
-        self.native_code.as_deref().unwrap_or(self.kind.code())
+        self.native_codes.first().map_or(self.kind.code(), String::as_str)
     }
 }
 

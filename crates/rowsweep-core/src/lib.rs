@@ -3,6 +3,7 @@
 pub mod calendar;
 mod condition;
 mod error;
+mod exact;
 mod family;
 mod lookup;
 mod plan;
@@ -19,16 +20,17 @@ mod value;
 pub mod words;
 
 pub use condition::{Clock, Condition, Key, KeyMatch, Selection};
-pub use error::{Error, ErrorKind, Result};
+pub use error::{Error, ErrorKind, Recovery, Result};
+pub use exact::{EXACT_COLUMN, exact_from_json, exact_to_json};
 pub use family::{Family, Link, Reason, Role, dependency_order};
 pub use plan::{Count, Forecast, Note, Plan, Protocol, RelationForecast, StayForecast};
 pub use relation_spec::RelationSpec;
 pub use report::{Cause, Job, Report, ReportError, RowCounts, Status, Stayed, TableReport};
-pub use rows::{EXACT_COLUMN, Rows};
+pub use rows::{Checksum, Rows};
 pub use rows_builder::{ColumnBuilder, RowsBuilder};
 pub use rule::{Age, KeepLast, Rule, Unit};
 pub use schema::{
-    Category, Column, Event, Firing, Kind, Origin, Privileges, Relation, Schema, Table, TableName, Trigger,
+    Category, Column, Event, Firing, Index, Kind, Origin, Privileges, Relation, Schema, Table, TableName, Trigger,
 };
 pub use source::{Identity, Stamp};
 pub use span::{parse_age, parse_duration};

@@ -79,7 +79,10 @@ impl Schema {
 
     fn find_name<'a>(&self, typed: &str, names: &[&'a TableName]) -> Result<Option<&'a TableName>> {
         if let [schema, table] = split_unquoted(typed, '.')[..] {
-            let in_schema = named(schema, names, |name| name.schema.as_deref().unwrap_or("main"));
+            let with_schemas: Vec<_> =
+                names.iter().map(|name| (*name, name.schema.as_ref().unwrap_or(&self.own_name))).collect();
+            let in_schema: Vec<_> =
+                named(schema, &with_schemas, |(_, schema)| schema).into_iter().map(|(name, _)| name).collect();
             if let Some(found) = only(table, named(table, &in_schema, |name| &name.name))? {
                 return Ok(Some(found));
             }

@@ -115,6 +115,13 @@ pub struct Plan {
     #[serde(skip)]
     pub max_time: Option<Duration>,
     #[serde(skip)]
+    pub max_lag: Option<Duration>,
+    /// URLs, which may hold passwords.
+    #[serde(skip)]
+    pub replicas: Vec<String>,
+    pub retries: u32,
+    pub skip_errors: Vec<String>,
+    #[serde(skip)]
     pub families: Vec<Family>,
     /// One for each family.
     #[serde(rename = "tables")]

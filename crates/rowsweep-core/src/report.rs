@@ -36,11 +36,13 @@ pub enum Cause {
     Conflict,
     /// A row that they refer to is not in the target.
     MissingParent,
+    /// They raise an error that `--skip-errors` names.
+    Error,
 }
 
 impl Cause {
     pub fn code(self) -> &'static str {
-        ["kept", "referenced", "locked", "late_child", "conflict", "missing_parent"][self as usize]
+        ["kept", "referenced", "locked", "late_child", "conflict", "missing_parent", "error"][self as usize]
     }
 
     pub fn was_asked_for(self) -> bool {
@@ -112,6 +114,8 @@ pub struct Stayed {
     #[serde(flatten)]
     pub table: TableName,
     pub cause: Cause,
+    /// The cause's name, or for an error the database's code.
+    pub code: String,
     pub count: u64,
     /// Why, and what would settle it.
     pub message: String,
@@ -155,6 +159,13 @@ impl Report {
         failure: Option<Error>,
     ) -> Self {
         let unwanted = || stayed.iter().filter(|left| !left.cause.was_asked_for());
+        // These count as failed too.
+        let skipped = |table: Option<&TableName>| -> u64 {
+            unwanted()
+                .filter(|left| left.cause == Cause::Error && table.is_none_or(|name| left.table == *name))
+                .map(|left| left.count)
+                .sum()
+        };
         let status = |left: u64| match &failure {
             Some(error) if error.kind == ErrorKind::Cancelled => Status::Cancelled,
             Some(_) => Status::Failed,
@@ -166,7 +177,7 @@ impl Report {
             .map(|(name, counts, duration_seconds)| {
                 rows += counts;
                 let left = unwanted().filter(|left| left.table == name).map(|left| left.count).sum();
-                let success_rate = success_rate(counts.attempted, left + counts.failed);
+                let success_rate = success_rate(counts.attempted, left + counts.failed - skipped(Some(&name)));
                 TableReport { name, rows: counts, success_rate, duration_seconds, status: status(left) }
             })
             .collect();
@@ -180,7 +191,7 @@ impl Report {
         let mut errors: Vec<ReportError> = unwanted()
             .map(|left| ReportError {
                 table: Some(left.table.name.clone()),
-                code: left.cause.code().to_owned(),
+                code: left.code.clone(),
                 count: left.count,
                 message: left.message.clone(),
             })
@@ -193,7 +204,7 @@ impl Report {
         }));
         let left = unwanted().map(|left| left.count).sum();
         job.status = status(left);
-        let success_rate = success_rate(rows.attempted, left + rows.failed);
+        let success_rate = success_rate(rows.attempted, left + rows.failed - skipped(None));
         Self { job, rows, success_rate, table_counts, tables, errors, stayed, notes, failure }
     }
 }

@@ -10,12 +10,8 @@ use arrow_array::{
     RecordBatch, StringArray, TimestampMicrosecondArray,
 };
 use arrow_schema::{DataType, SchemaRef, TimeUnit};
-use serde::{Deserialize, Serialize};
 
-use crate::{Error, ErrorKind, Key, Real, Result, Value};
-
-/// The last column of every archived table: a JSON object with the values that their typed columns can't hold.
-pub const EXACT_COLUMN: &str = "_rowsweep_exact";
+use crate::{EXACT_COLUMN, Error, ErrorKind, Key, Real, Result, Value, exact_from_json, exact_to_json};
 
 /// Values that their typed column can't hold, by row and column.
 pub(crate) type Misfits = BTreeMap<(usize, usize), Value<'static>>;
@@ -115,6 +111,11 @@ impl Rows {
         self.cells[column].value(row)
     }
 
+    /// The value as its typed column shows it, which for a misfit is NULL or its nearest text.
+    pub fn typed_value(&self, row: usize, column: usize) -> Value<'_> {
+        self.cells[column].value(row)
+    }
+
     pub fn values<'a>(&'a self, row: usize, columns: &'a [usize]) -> impl Iterator<Item = Value<'a>> {
         columns.iter().map(move |&column| self.value(row, column))
     }
@@ -191,9 +192,7 @@ impl Rows {
 
     fn exact_json(&self, row: usize, schema: &SchemaRef) -> Option<String> {
         let of_row = self.misfits.range((row, 0)..(row + 1, 0));
-        let object: BTreeMap<&str, Exact> =
-            of_row.map(|(&(_, column), value)| (schema.field(column).name().as_str(), Exact::from(value))).collect();
-        if object.is_empty() { None } else { serde_json::to_string(&object).ok() }
+        exact_to_json(of_row.map(|(&(_, column), value)| (schema.field(column).name().as_str(), value)))
     }
 
     /// The inverse of [`Self::to_batch`].
@@ -205,10 +204,8 @@ impl Rows {
         if exact.null_count() < exact.len() {
             for (row, json) in exact.iter().enumerate() {
                 let Some(json) = json else { continue };
-                let object: BTreeMap<String, Exact> = serde_json::from_str(json).map_err(|_| damaged())?;
-                for (field, value) in object {
-                    let column = batch.schema_ref().index_of(&field)?;
-                    misfits.insert((row, column), value.into_value().ok_or_else(damaged)?);
+                for (field, value) in exact_from_json(json.as_bytes()).ok_or_else(damaged)? {
+                    misfits.insert((row, batch.schema_ref().index_of(&field)?), value);
                 }
             }
         }
@@ -216,37 +213,12 @@ impl Rows {
     }
 }
 
-/// How [`EXACT_COLUMN`] spells a value. Numbers are strings, since JSON readers round them.
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum Exact {
-    Integer(String),
-    Real(String),
-    Text(String),
-    TextHex(String),
-    BlobHex(String),
-}
+/// A count of rows and a sum of their hashes: the same for the same rows in any order.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Checksum(u64, u128);
 
-impl From<&Value<'_>> for Exact {
-    fn from(value: &Value<'_>) -> Self {
-        match value {
-            Value::Int(_) => Self::Integer(value.to_string()),
-            Value::Real(_) => Self::Real(value.to_string()),
-            Value::Blob(bytes) => Self::BlobHex(hex::encode(bytes)),
-            Value::Text(bytes) if str::from_utf8(bytes).is_err() => Self::TextHex(hex::encode(bytes)),
-            _ => Self::Text(value.to_string()),
-        }
-    }
-}
-
-impl Exact {
-    fn into_value(self) -> Option<Value<'static>> {
-        Some(match self {
-            Self::Integer(digits) => Value::Int(digits.parse().ok()?),
-            Self::Real(digits) => Value::Real(Real::new(digits.parse().ok()?)),
-            Self::Text(text) => Value::text(text),
-            Self::TextHex(digits) => Value::text(hex::decode(digits).ok()?),
-            Self::BlobHex(digits) => Value::Blob(hex::decode(digits).ok()?.into()),
-        })
+impl Checksum {
+    pub fn add(&mut self, rows: &Rows, columns: &[usize]) {
+        *self = Self(self.0 + rows.len() as u64, rows.hashes(columns).into_iter().fold(self.1, u128::wrapping_add));
     }
 }

@@ -10,7 +10,7 @@ use crate::rows::Misfits;
 use crate::{Kind, Result, Rows, Value};
 
 /// Streams are cut into chunks of about this size, which is what bounds memory.
-const CHUNK_BYTES: usize = 8 << 20;
+const CHUNK_BYTES: usize = 6 << 20;
 
 /// Gathers the values of one column. What the column's type can't hold is set aside, exactly.
 pub struct ColumnBuilder {
@@ -142,6 +142,11 @@ impl RowsBuilder {
         Self { columns: kinds.into_iter().map(ColumnBuilder::new).collect(), rows: 0, unmeasured_bytes: 0 }
     }
 
+    /// Ends a row, however large the rows so far are.
+    pub fn end_row_uncut(&mut self) {
+        self.rows += 1;
+    }
+
     /// Ends a row of about `bytes` bytes, and returns a chunk if that fills one.
     #[inline]
     pub fn end_row(&mut self, bytes: usize) -> Result<Option<Rows>> {
@@ -220,6 +225,6 @@ mod tests {
                 builder.end_row(megabyte.len()).unwrap()
             })
             .collect();
-        assert_eq!(chunks.iter().map(Rows::len).collect::<Vec<_>>(), [8, 8, 8]);
+        assert_eq!(chunks.iter().map(Rows::len).collect::<Vec<_>>(), [6; 5]);
     }
 }

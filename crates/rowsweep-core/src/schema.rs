@@ -145,6 +145,14 @@ pub struct Privileges {
     pub lock_rows: bool,
 }
 
+/// An index that covers all rows.
+#[derive(Debug, Clone)]
+pub struct Index {
+    pub name: String,
+    /// Its leading columns, up to the first expression.
+    pub columns: Vec<String>,
+}
+
 #[derive(Debug, Clone)]
 pub struct Table {
     pub name: TableName,
@@ -153,10 +161,11 @@ pub struct Table {
     /// key, which SQLite allows, counts as keyless.
     pub key: Vec<usize>,
     pub key_is_primary: bool,
-    /// What names one row for the length of a job: its key or its address.
+    /// What names one row for the length of a job: its key or its address. Empty if nothing does.
     pub locator: Vec<Column>,
-    /// The leading plain columns of each index that covers all rows.
-    pub indexes: Vec<Vec<String>>,
+    /// Whether ranges of the locator can be walked.
+    pub locator_has_order: bool,
+    pub indexes: Vec<Index>,
     pub partitioned: bool,
     pub partition_of: Option<TableName>,
     pub inherits: Vec<TableName>,
@@ -166,9 +175,11 @@ pub struct Table {
     pub unreadable: Option<String>,
     /// Why its rows can't be deleted safely, if so.
     pub undeletable: Option<String>,
+    /// Why it can be neither deleted from nor loaded safely, if so.
+    pub unwritable: Option<String>,
     /// Whether it has a uniqueness check that would be skipped with keys off.
     pub needs_keys_on: bool,
-    /// Changes when anything that a plan relies on does.
+    /// Changes when anything that a plan relies on does. If empty, nothing is relied on.
     pub version: String,
 }
 
@@ -181,6 +192,7 @@ impl Table {
             key: Vec::new(),
             key_is_primary: false,
             locator: Vec::new(),
+            locator_has_order: true,
             indexes: Vec::new(),
             partitioned: false,
             partition_of: None,
@@ -189,6 +201,7 @@ impl Table {
             privileges: Privileges { select: true, insert: true, delete: true, lock_rows: true },
             unreadable: None,
             undeletable: None,
+            unwritable: None,
             needs_keys_on: false,
             version,
         }
@@ -208,22 +221,22 @@ impl Table {
     }
 
     /// Records an index, whose expressions have no name. The first that can be the table's key becomes it.
-    pub fn add_index(&mut self, parts: Vec<Option<String>>, unique: bool) {
+    pub fn add_index(&mut self, name: &str, parts: Vec<Option<String>>, unique: bool) {
         let columns: Vec<String> = parts.iter().cloned().map_while(|name| name).collect();
         let not_null = columns.iter().filter_map(|name| self.position(name)).filter(|&at| !self.columns[at].nullable);
         let key: Vec<usize> = not_null.collect();
         if self.key.is_empty() && unique && key.len() == parts.len() {
             self.key = key;
         }
-        self.indexes.push(columns);
+        self.indexes.push(Index { name: name.to_owned(), columns });
     }
 
     /// Whether an index finds rows by these columns.
     pub fn is_indexed(&self, columns: &[String]) -> bool {
-        self.indexes.iter().any(|index| index.first().is_some_and(|first| columns.contains(first)))
+        self.indexes.iter().any(|index| index.columns.first().is_some_and(|first| columns.contains(first)))
     }
 
-    /// Whether an update can change a row's locator, which also has no order to walk in.
+    /// Whether an update can change a row's locator.
     pub fn has_moving_locator(&self) -> bool {
         self.locator.iter().any(|column| !self.columns.contains(column))
     }
@@ -275,6 +288,8 @@ pub struct Schema {
     pub foreign_keys: Vec<Relation>,
     /// Views and the like, with what they are: naming one gets a better error than "no such table".
     pub non_tables: Vec<(TableName, String)>,
+    /// What may stand before the name of a table that has no schema.
+    pub own_name: String,
     /// Where a table named without its schema is looked for.
     pub search_path: Vec<String>,
     /// Whether a column holds only values of its declared type.

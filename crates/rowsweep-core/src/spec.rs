@@ -102,6 +102,18 @@ pub struct Pace {
     /// Start no batch after this long. The next run goes on from there
     #[cfg_attr(feature = "clap", arg(long, value_name = "SPAN"))]
     pub max_time: Option<String>,
+    /// Pause while any replica is further behind than this, or while lag can't be read
+    #[cfg_attr(feature = "clap", arg(long, value_name = "SPAN"))]
+    pub max_lag: Option<String>,
+    /// A MySQL or MariaDB replica for --max-lag to watch [default: those that the server lists]
+    #[cfg_attr(feature = "clap", arg(long, value_name = "URL", requires = "max_lag"))]
+    pub replica: Vec<String>,
+    /// How often to try again, with no progress in between, after locks or a lost connection [default: 10]
+    #[cfg_attr(feature = "clap", arg(long, value_name = "N"))]
+    pub retries: Option<u32>,
+    /// Leave the families that raise this error, a SQLSTATE or an error number, and go on with the rest
+    #[cfg_attr(feature = "clap", arg(long, value_name = "CODE", value_delimiter = ','))]
+    pub skip_errors: Vec<String>,
 }
 
 /// A sweep of one table.
@@ -118,7 +130,7 @@ impl JobSpec {
     /// Finds what is wrong whatever the database holds.
     pub fn check(&self) -> Result<()> {
         self.rule.cutoff(jiff::Timestamp::now())?;
-        self.pace.max_time.as_deref().map(parse_duration).transpose()?;
+        self.pace.max_time.iter().chain(&self.pace.max_lag).try_for_each(|span| parse_duration(span).map(drop))?;
         self.family.with.iter().chain(&self.family.keep).try_for_each(|text| text.parse::<RelationSpec>().map(drop))
     }
 }
@@ -136,6 +148,9 @@ pub struct RestoreSpec {
     /// Also load rows whose parent is missing, as it may have been when they were archived
     #[cfg_attr(feature = "clap", arg(long))]
     pub allow_orphans: bool,
+    /// How often to try again, with no progress in between, after a lost connection [default: 10]
+    #[cfg_attr(feature = "clap", arg(long, value_name = "N"))]
+    pub retries: Option<u32>,
     /// Connections that work at once [default: up to 4, as cores and schema allow]
     #[cfg_attr(feature = "clap", arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=64)))]
     pub workers: Option<u16>,

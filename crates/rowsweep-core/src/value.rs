@@ -3,6 +3,7 @@ use std::io::Write;
 
 use serde::{Deserialize, Serialize};
 
+use crate::Kind;
 use crate::calendar::{self, MICROS_PER_DAY};
 
 /// A float that compares by its bits, so that `-0` differs from `0` and NaN equals itself.
@@ -16,6 +17,10 @@ impl Real {
 
     pub fn get(self) -> f64 {
         f64::from_bits(self.0)
+    }
+
+    pub fn is_negative_zero(self) -> bool {
+        self == Self::new(-0.0)
     }
 }
 
@@ -40,6 +45,27 @@ pub enum Value<'a> {
 impl Value<'_> {
     pub fn text(text: impl Into<Vec<u8>>) -> Value<'static> {
         Value::Text(Cow::Owned(text.into()))
+    }
+
+    /// Reads a value of this kind from the spelling of [`Self::write_text`]. What is no such value stays text.
+    #[inline]
+    pub fn parse(kind: Kind, bytes: &[u8]) -> Value<'_> {
+        let text = || str::from_utf8(bytes).ok();
+        let instant = || {
+            let civil = text()?.parse::<jiff::civil::DateTime>().ok().filter(|civil| civil.year() > 0)?;
+            i64::try_from(civil.duration_since(jiff::civil::date(1970, 1, 1).into()).as_micros()).ok()
+        };
+        let typed = match kind {
+            Kind::Text => None,
+            Kind::Binary => Some(Value::Blob(Cow::Borrowed(bytes))),
+            Kind::Bool => text().and_then(|text| text.parse().ok()).map(Value::Bool),
+            Kind::Int => text().and_then(|text| text.parse().ok()).map(Value::Int),
+            Kind::Float | Kind::Double => text().and_then(|text| text.parse().ok()).map(|v| Value::Real(Real::new(v))),
+            Kind::Decimal(_, scale) => parse_decimal(bytes, scale),
+            Kind::Date => instant().map(|micros| Value::Date(micros.div_euclid(MICROS_PER_DAY) as i32)),
+            Kind::Timestamp | Kind::TimestampTz => instant().map(Value::Timestamp),
+        };
+        typed.unwrap_or(Value::Text(Cow::Borrowed(bytes)))
     }
 
     pub fn is_null(&self) -> bool {
@@ -126,6 +152,21 @@ impl std::fmt::Display for Value<'_> {
     }
 }
 
+fn parse_decimal(text: &[u8], scale: i8) -> Option<Value<'static>> {
+    let (sign, digits) = text.strip_prefix(b"-").map_or((1, text), |digits| (-1, digits));
+    let point = digits.iter().position(|&byte| byte == b'.').unwrap_or(digits.len());
+    let (whole, fraction) = (&digits[..point], digits.get(point + 1..).unwrap_or_default());
+    let (fraction, beyond_scale) = fraction.split_at(fraction.len().min(usize::from(scale.unsigned_abs())));
+    let padded =
+        whole.iter().chain(fraction.iter().chain(std::iter::repeat(&b'0')).take(usize::from(scale.unsigned_abs())));
+    let add_digit = |sum: i128, digit: &u8| sum.checked_mul(10)?.checked_add(char::from(*digit).to_digit(10)?.into());
+    let unscaled = padded
+        .into_iter()
+        .try_fold(0, add_digit)
+        .filter(|_| !whole.is_empty() && beyond_scale.iter().all(|&digit| digit == b'0'))?;
+    Some(Value::Decimal(sign * unscaled, scale))
+}
+
 fn write_decimal(out: &mut Vec<u8>, unscaled: i128, scale: usize) {
     if unscaled < 0 {
         out.push(b'-');
@@ -162,6 +203,17 @@ mod tests {
     fn decimals_keep_their_scale() {
         let texts = [(0, 2), (-5, 3), (1500, 2), (7, 0)].map(|(v, scale)| Value::Decimal(v, scale).to_string());
         assert_eq!(texts, ["0.00", "-0.005", "15.00", "7"]);
+    }
+
+    #[test]
+    fn text_is_parsed_only_if_nothing_is_lost() {
+        assert_eq!(Value::parse(Kind::Decimal(9, 2), b"-001.500"), Value::Decimal(-150, 2));
+        assert_eq!(Value::parse(Kind::Timestamp, b"1969-12-31 23:59:59.5"), Value::Timestamp(-500_000));
+        for (kind, text) in
+            [(Kind::Decimal(9, 2), "1.234"), (Kind::Date, "2015-02-31"), (Kind::Date, "0000-01-01"), (Kind::Int, "1.0")]
+        {
+            assert_eq!(Value::parse(kind, text.as_bytes()), Value::text(text));
+        }
     }
 
     #[test]

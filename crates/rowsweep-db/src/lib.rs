@@ -2,6 +2,9 @@
 //!
 //! A new engine is a folder that implements [`Database`], [`Session`] and `sql::Dialect`, and a line in [`open`].
 
+mod heartbeat;
+mod location;
+mod mysql;
 mod postgres;
 mod query;
 mod sql;
@@ -12,7 +15,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rowsweep_core::{
-    Column, Error, Identity, Note, Protocol, Result, Rows, Schema, Selection, Stamp, Table, TableName,
+    Column, Error, Identity, Kind, Note, Protocol, Result, Rows, Schema, Selection, Stamp, Table, TableName, Triggers,
+    Value,
 };
 
 pub use query::{Lock, Query};
@@ -22,14 +26,38 @@ pub use user_sql::UserSql;
 pub fn open(location: &str) -> Result<Box<dyn Database>> {
     match location.split_once("://") {
         Some(("postgresql" | "postgres", _)) => Ok(Box::new(postgres::Postgres::open(location)?)),
+        Some(("mysql" | "mariadb", _)) => Ok(Box::new(mysql::MySql::open(location)?)),
+        Some(("sqlite", path)) => Ok(Box::new(sqlite::Sqlite::open(path)?)),
         Some((scheme, _)) => Err(Error::usage(format!("{scheme}:// is not a kind of database that rowsweep knows"))
-            .remedy("Give a postgresql:// URL, or the path of a SQLite file.")),
+            .remedy("Give a postgresql://, mysql:// or mariadb:// URL, or the path of a SQLite file.")),
         None if location.contains("password=") => {
             Err(Error::usage("a connection string of keywords is not a database")
                 .remedy("Write it as a postgresql:// URL."))
         }
         None => Ok(Box::new(sqlite::Sqlite::open(location)?)),
     }
+}
+
+/// Whether a location that could also be a folder or a bucket is a database. A SQLite file that is not there yet is
+/// known by its ending, and with `create` is made, empty.
+pub fn is_database(location: &str, create: bool) -> bool {
+    let file = match location.split_once("://") {
+        Some(("sqlite", path)) => std::path::Path::new(path),
+        Some((scheme, _)) => return ["postgresql", "postgres", "mysql", "mariadb"].contains(&scheme),
+        None => std::path::Path::new(location),
+    };
+    let is_named_so = location.contains("://")
+        || file.extension().is_some_and(|ending| ["db", "sqlite", "sqlite3"].iter().any(|known| ending == *known));
+    if create && is_named_so {
+        // If this fails, opening it will say why.
+        let _ = std::fs::File::create_new(file);
+    }
+    file.is_file() || is_named_so && !file.exists()
+}
+
+#[expect(deprecated, reason = "the alternative adds minutes to the build, for post-quantum key exchange")]
+fn tls_provider() -> rustls::crypto::CryptoProvider {
+    rustls::crypto::ring::default_provider()
 }
 
 /// What a database, and our role in it, allow.
@@ -39,6 +67,8 @@ pub struct Abilities {
     pub keys_off_needs: Option<String>,
     /// Whether triggers can fire while keys are off.
     pub triggers_fire_with_keys_off: bool,
+    /// Whether a table may have triggers that `describe` can't see.
+    pub triggers_can_hide: bool,
     /// Why side effects can't be seen, which the keys-on protocol relies on.
     pub blind_to_side_effects: Option<String>,
     /// Why nothing can be written, if so.
@@ -62,6 +92,9 @@ pub trait Database: Send + Sync {
     /// Claims a table, or returns `None` if another job has.
     fn lock_job(&self, table: &TableName) -> Result<Option<JobLock>>;
 
+    /// `replicas` are URLs, for an engine whose server does not know how far its replicas are.
+    fn lag_meter(&self, replicas: &[String]) -> Result<Box<dyn LagMeter>>;
+
     /// How long a batch should hold its locks, as things stand.
     fn hold_target(&self) -> Duration;
 
@@ -74,6 +107,25 @@ pub trait Database: Send + Sync {
 
     /// What becomes of the space that deleted rows took.
     fn space_advice(&self, tables: &[Arc<Table>]) -> String;
+
+    /// The type of a column that is to hold this kind, and the kind that such a column has.
+    fn storage(&self, kind: Kind) -> (String, Kind);
+
+    /// Whether such a column would give this value back.
+    fn can_hold(&self, value: &Value) -> bool;
+}
+
+pub trait LagMeter: Send {
+    /// How far the furthest replica is behind. It is an error not to know.
+    fn lag(&mut self) -> Result<Duration>;
+}
+
+/// A table to create or, with no `key`, a column to add to one.
+pub struct Definition<'a> {
+    pub table: &'a TableName,
+    /// Each name, with a type from [`Database::storage`].
+    pub columns: &'a [(String, String)],
+    pub key: &'a [&'a str],
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -99,7 +151,8 @@ impl Access {
 #[derive(Debug, Clone)]
 pub struct Transaction {
     pub access: Access,
-    pub skip_triggers: bool,
+    /// `None` if there are none to fire or skip.
+    pub triggers: Option<Triggers>,
     /// The tables that it is about. The first is the root.
     pub tables: Vec<Arc<Table>>,
     /// Tables that it only looks into.
@@ -108,11 +161,15 @@ pub struct Transaction {
 
 impl Transaction {
     pub fn reading(tables: &[Arc<Table>]) -> Self {
-        Self { access: Access::Read, skip_triggers: false, tables: tables.to_vec(), watched: Vec::new() }
+        Self { access: Access::Read, triggers: None, tables: tables.to_vec(), watched: Vec::new() }
     }
 
     fn all_tables(&self) -> impl Iterator<Item = &Arc<Table>> {
         self.tables.iter().chain(&self.watched)
+    }
+
+    fn versioned_tables(&self) -> impl Iterator<Item = &Arc<Table>> {
+        self.all_tables().filter(|table| !table.version.is_empty())
     }
 }
 
@@ -156,6 +213,8 @@ pub enum Fate {
 pub trait Session: Send {
     fn describe(&mut self) -> Result<Schema>;
 
+    fn define(&mut self, definition: &Definition) -> Result<()>;
+
     /// Returns once no batch that has begun on this root table is still open.
     fn wait_for_batches(&mut self, root: &TableName) -> Result<()>;
 
@@ -191,7 +250,8 @@ pub trait Session: Send {
     /// Moves the table's sequences past the values that were loaded.
     fn advance_sequences(&mut self, table: &Table) -> Result<()>;
 
-    /// Everything that a keys-on transaction has changed so far, deferred effects included.
+    /// Everything that the transaction has changed so far, deferred effects included. It is for where keys are on,
+    /// or triggers can hide.
     fn changes(&mut self) -> Result<Vec<Change>>;
 
     fn stamp(&mut self, root: &Table) -> Result<Stamp>;

@@ -8,6 +8,8 @@ pub enum Lock {
     ExclusiveOrSkip,
     /// Against deletion, as a new child's foreign key would.
     Referenced,
+    /// No more than it takes to see the latest rows, which on InnoDB is a lock.
+    Latest,
 }
 
 /// A read of some columns of a selection.

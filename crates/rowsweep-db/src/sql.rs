@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use rowsweep_core::{Clock, Column, Condition, Key, KeyMatch, Selection, Table, Unit, Value};
 
-use crate::{Lock, Query};
+use crate::{Definition, Lock, Query};
 
 /// The name under which a statement sees a list of keys, and the names of that list's columns.
 pub(crate) const KEYS: &str = "_rowsweep_keys";
@@ -19,6 +19,16 @@ pub(crate) fn list<T>(items: impl IntoIterator<Item = T>, render: impl FnMut(T) 
 
 pub(crate) fn double_quoted(name: &str) -> String {
     format!("\"{}\"", name.replace('"', "\"\""))
+}
+
+pub(crate) fn definition(dialect: &dyn Dialect, table: &str, definition: &Definition) -> String {
+    let columns = definition.columns.iter().map(|(name, sql_type)| format!("{} {sql_type}", dialect.quote(name)));
+    match list(definition.key, |name| dialect.quote(name)) {
+        key if key.is_empty() => {
+            format!("ALTER TABLE {table} {}", list(columns, |column| format!("ADD COLUMN {column}")))
+        }
+        key => format!("CREATE TABLE {table} ({}, PRIMARY KEY ({key}))", list(columns, |column| column)),
+    }
 }
 
 /// In each method, `sql` is the column as the statement names it.
@@ -44,6 +54,16 @@ pub(crate) trait Dialect {
 
     /// The column as it must be compared with keys that come from `key`.
     fn compared(&self, sql: String, column: &Column, key: &Column) -> String;
+
+    /// `operator` is `>` or `<=`.
+    fn compare_rows(&self, left: &[String], operator: &str, right: &[String]) -> String {
+        format!("({}) {operator} ({})", left.join(", "), right.join(", "))
+    }
+
+    /// What follows the table in a locking read by these keys.
+    fn index_hint(&self, _table: &Table, _keys: &KeyMatch) -> String {
+        String::new()
+    }
 
     /// A test that the `compared` columns equal one of the keys, of which there is at least one.
     fn in_keys(&self, compared: &[String], keys: &KeyMatch, indexed: bool) -> String;
@@ -75,15 +95,18 @@ pub(crate) struct Statement<'a> {
     dialect: &'a dyn Dialect,
     selection: &'a Selection,
     alias: String,
+    hint: String,
 }
 
 impl<'a> Statement<'a> {
     pub fn new(dialect: &'a dyn Dialect, selection: &'a Selection) -> Self {
-        Self { dialect, selection, alias: dialect.quote(&selection.alias) }
+        Self { dialect, selection, alias: dialect.quote(&selection.alias), hint: String::new() }
     }
 
     pub fn select(dialect: &dyn Dialect, query: &Query) -> String {
-        let statement = Statement::new(dialect, &query.selection);
+        let locked_keys = query.selection.keys.as_ref().filter(|_| query.lock.is_some());
+        let hint = locked_keys.map_or(String::new(), |keys| dialect.index_hint(&query.selection.table, keys));
+        let statement = Statement { hint, ..Statement::new(dialect, &query.selection) };
         let mut outputs = statement.outputs(&query.columns);
         let source = match &query.selection.keys {
             Some(keys) if query.with_key_place => {
@@ -107,7 +130,7 @@ impl<'a> Statement<'a> {
 
     /// `FROM … WHERE …`, for SELECT and DELETE alike.
     pub fn source(&self) -> String {
-        format!("FROM {} WHERE {}", self.table(), self.test())
+        format!("FROM {}{} WHERE {}", self.table(), self.hint, self.test())
     }
 
     /// What follows WHERE.
@@ -136,9 +159,10 @@ impl<'a> Statement<'a> {
         let equal: Vec<String> = compared.map(|(at, sql)| format!("{sql} = {}", key_column(at))).collect();
         let filter = self.filter_of_keyed_rows(&self.selection.filter);
         format!(
-            "FROM {} JOIN {} ON {} WHERE {filter}",
+            "FROM {} JOIN {}{} ON {} WHERE {filter}",
             self.dialect.keys_table(keys),
             self.table(),
+            self.hint,
             equal.join(" AND ")
         )
     }
@@ -203,9 +227,11 @@ impl<'a> Statement<'a> {
     }
 
     fn compare(&self, columns: &[Column], operator: &str, key: &Key) -> String {
-        let left = list(columns, |column| self.dialect.compared(self.column(column), column, column));
-        let right = list(key.iter().zip(columns), |(value, column)| self.dialect.literal(value, column));
-        format!("({left}) {operator} ({right})")
+        let left: Vec<_> =
+            columns.iter().map(|column| self.dialect.compared(self.column(column), column, column)).collect();
+        let right: Vec<_> =
+            key.iter().zip(columns).map(|(value, column)| self.dialect.literal(value, column)).collect();
+        self.dialect.compare_rows(&left, operator, &right)
     }
 
     /// The column as a number, and the bounds of what can be a time, within what an index on integers can seek.

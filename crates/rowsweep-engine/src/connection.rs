@@ -21,7 +21,11 @@ pub(crate) struct Connection<'a> {
 
 impl<'a> Connection<'a> {
     pub fn new(database: &dyn Database, control: &'a Control) -> Result<Self> {
-        Ok(Self { session: database.connect()?, control, pinned: false })
+        Ok(Self::over(database.connect()?, control))
+    }
+
+    pub fn over(session: Box<dyn Session>, control: &'a Control) -> Self {
+        Self { session, control, pinned: false }
     }
 
     /// Runs `work` in a transaction, and rolls back whatever it leaves uncommitted.

@@ -14,6 +14,7 @@ pub struct Control {
     done: AtomicU64,
     expected: AtomicU64,
     rows: AtomicU64,
+    announcements: Mutex<Vec<String>>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -44,6 +45,15 @@ impl Control {
     pub fn advance(&self, done: u64, rows: u64) {
         self.done.fetch_add(done, Ordering::Relaxed);
         self.rows.fetch_add(rows, Ordering::Relaxed);
+    }
+
+    /// Tells whoever watches why the job is standing still.
+    pub(crate) fn announce(&self, message: String) {
+        self.announcements.lock().push(message);
+    }
+
+    pub fn take_announcements(&self) -> Vec<String> {
+        std::mem::take(&mut self.announcements.lock())
     }
 
     /// Fails once the job has been cancelled.

@@ -16,13 +16,14 @@ use crate::presence::{Counterpart, Presence, by_shape};
 /// Of a batch that was acknowledged, this many roots are enough to look for.
 const SAMPLE: usize = 256;
 
-/// Settles the runs that took rows of any of `tables`. The caller holds the job locks of the `locked` roots.
+/// Settles the runs that took rows of any of `tables`. The caller holds the job locks of the `locked` roots, and
+/// may have a run of its own open.
 pub(crate) fn settle(
     database: &dyn Database,
     connection: &mut Connection,
     store: &Store,
     schema: &Schema,
-    locked: &[TableName],
+    (locked, own_run): (&[TableName], Option<&str>),
     tables: &[TableName],
 ) -> Result<()> {
     fail::fail_point!("sabotage-skip-settle", |_| Ok(()));
@@ -33,15 +34,26 @@ pub(crate) fn settle(
         // A job that is still running settles for itself.
         let lock = if locked.contains(root) { None } else { database.lock_job(root)? };
         if locked.contains(root) || lock.is_some() {
-            settle_root(connection, store, schema, root)?;
+            settle_root(connection, store, schema, root, own_run)?;
         }
     }
     Ok(())
 }
 
-fn settle_root(connection: &mut Connection, store: &Store, schema: &Schema, root: &TableName) -> Result<()> {
+fn settle_root(
+    connection: &mut Connection,
+    store: &Store,
+    schema: &Schema,
+    root: &TableName,
+    own_run: Option<&str>,
+) -> Result<()> {
     // The log is closed to an interrupted run before its batches are awaited, in case its process is still alive.
-    for run in store.fresh_state()?.runs.values().filter(|run| run.root == *root && run.end.is_none()) {
+    for run in store
+        .fresh_state()?
+        .runs
+        .values()
+        .filter(|run| run.root == *root && run.end.is_none() && Some(run.id.as_str()) != own_run)
+    {
         store.end_interrupted(&run.id)?;
     }
     let state = store.state();

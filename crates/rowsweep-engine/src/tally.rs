@@ -17,6 +17,8 @@ pub(crate) struct Tally {
 struct Counts {
     tables: Vec<(TableName, RowCounts, f64)>,
     stayed: BTreeMap<(TableName, Cause, String), u64>,
+    /// By table and code, with the first message: the others differ only in their row.
+    skipped: BTreeMap<(TableName, String), (u64, String)>,
     notes: Vec<Note>,
 }
 
@@ -66,9 +68,25 @@ impl Tally {
         }
     }
 
+    pub fn skip(&self, table: &TableName, code: &str, message: &str, rows: u64) {
+        let skipped = &mut self.counts.lock().skipped;
+        skipped
+            .entry((table.clone(), code.to_owned()))
+            .or_insert_with(|| (0, format!("they raise {code}: {message}.")))
+            .0 += rows;
+    }
+
+    /// Puts what is known after an outage in place of what was counted before it.
+    pub fn recount(&self, table: &TableName, rows: RowCounts) {
+        self.counts.lock().table(table).1 = rows;
+        self.forget_stays(table);
+    }
+
     /// Forgets the rows of a table that stayed, because they are about to be looked at again.
     pub fn forget_stays(&self, table: &TableName) {
-        self.counts.lock().stayed.retain(|(name, ..), _| name != table);
+        let mut counts = self.counts.lock();
+        counts.stayed.retain(|(name, ..), _| name != table);
+        counts.skipped.retain(|(name, _), _| name != table);
     }
 
     pub fn note(&self, note: Note) {
@@ -84,7 +102,23 @@ impl Tally {
         let mut stayed = Vec::new();
         for ((table, cause, message), &count) in &counts.stayed {
             shown.table(table).1 += RowCounts { attempted: count, kept: count, ..RowCounts::default() };
-            stayed.push(Stayed { table: table.clone(), cause: *cause, count, message: message.clone() });
+            stayed.push(Stayed {
+                table: table.clone(),
+                cause: *cause,
+                code: cause.code().to_owned(),
+                count,
+                message: message.clone(),
+            });
+        }
+        for ((table, code), (count, message)) in &counts.skipped {
+            shown.table(table).1 += RowCounts { attempted: *count, failed: *count, ..RowCounts::default() };
+            stayed.push(Stayed {
+                table: table.clone(),
+                cause: Cause::Error,
+                code: code.clone(),
+                count: *count,
+                message: message.clone(),
+            });
         }
         counts.notes.sort_by_key(|note| note.code);
         let cancelled = failure.as_ref().is_some_and(|error| error.kind == ErrorKind::Cancelled);

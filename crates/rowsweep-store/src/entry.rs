@@ -103,6 +103,9 @@ pub struct Batch {
     pub run: String,
     /// A place among its run's families.
     pub family: usize,
+    /// How often its run had started again, after an outage.
+    #[serde(default)]
+    pub attempt: u32,
     pub at: Timestamp,
     pub stamp: Stamp,
     /// The addresses of a few roots, if they have no key.
@@ -120,7 +123,7 @@ pub struct Batch {
     pub restored: bool,
 }
 
-/// A Parquet file: four bytes of magic, its pieces, and a footer.
+/// A Parquet file: four bytes of magic, its pieces, and a footer. In archive tables, the rows of one piece.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct DataFile {
     pub path: String,

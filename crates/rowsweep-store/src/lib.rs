@@ -1,14 +1,12 @@
-//! The archive of one database: a numbered log that is the truth, Parquet files, and Delta tables published from them.
+//! The archive of one database: a numbered log that is the truth, over a [`Medium`] that holds it and the rows.
 //!
 //! `docs/store.md` describes the format.
 
-mod codec;
-mod delta;
 mod entry;
-mod files;
 mod grouper;
+mod lake;
 mod log;
-mod objects;
+mod medium;
 mod row_set;
 mod run_writer;
 mod shape;
@@ -21,6 +19,9 @@ mod visibility;
 
 pub use entry::{Batch, DataFile, Doubt, FamilyRecord, Piece, Run, RunEnd};
 pub use grouper::{Grouper, Record};
+pub use lake::Lake;
+pub use log::damaged;
+pub use medium::{Content, Haste, Medium, NewFile};
 pub use row_set::RowSet;
 pub use run_writer::{Proof, RunStart, RunWriter};
 pub use shape::Shape;

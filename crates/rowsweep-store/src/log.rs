@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 
 use crate::State;
 use crate::entry::Entry;
-use crate::objects::Objects;
+use crate::{Haste, Medium};
 
 pub(crate) const FORMAT: u32 = 1;
 pub(crate) const ENTRIES: &str = "log";
@@ -20,7 +20,7 @@ pub(crate) fn hash(bytes: &[u8]) -> String {
     blake3::hash(bytes).to_hex()[..32].to_owned()
 }
 
-pub(crate) fn damaged(path: &str, problem: impl std::fmt::Display) -> Error {
+pub fn damaged(path: &str, problem: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::Damaged, format!("{path} {problem}"))
 }
 
@@ -68,9 +68,15 @@ fn unseal<T: DeserializeOwned>(path: &str, bytes: &[u8]) -> Result<T> {
 }
 
 /// Reads an entry or a checkpoint.
-pub(crate) fn read<T: DeserializeOwned>(objects: &Objects, folder: &str, number: u64) -> Result<T> {
+pub(crate) fn read<T: DeserializeOwned>(medium: &dyn Medium, folder: &str, number: u64) -> Result<T> {
     let path = format!("{folder}/{}", file_name(number));
-    unseal(&path, &objects.get(&path)?.ok_or_else(|| damaged(&path, "is missing"))?)
+    unseal(&path, &medium.get(&path)?.ok_or_else(|| damaged(&path, "is missing"))?)
+}
+
+/// Lets tests fail any write.
+pub(crate) fn fail_on_cue() -> Result<()> {
+    fail::fail_point!("store-write", |_| Err(Error::store("could not write: injected failure")));
+    Ok(())
 }
 
 #[derive(Default)]
@@ -81,26 +87,26 @@ pub(crate) struct Log {
 }
 
 impl Log {
-    pub fn open(objects: &Objects) -> Result<Self> {
+    pub fn open(medium: &dyn Medium) -> Result<Self> {
         let mut log = Self::default();
-        if let Some(newest) = objects.list(CHECKPOINTS)?.iter().rev().find_map(|name| number_of(name)) {
-            match read::<State>(objects, CHECKPOINTS, newest) {
+        if let Some(newest) = medium.list(CHECKPOINTS)?.iter().rev().find_map(|name| number_of(name)) {
+            match read::<State>(medium, CHECKPOINTS, newest) {
                 Ok(state) => log = Self { checkpointed: state.entries, state: Arc::new(state) },
                 // A checkpoint only saves time.
                 Err(error) if error.kind == ErrorKind::Damaged => {}
                 Err(error) => return Err(error),
             }
         }
-        log.catch_up(objects)?;
+        log.catch_up(medium)?;
         Ok(log)
     }
 
     /// Reads what others have appended. It lists, so that a missing entry is not taken for the end.
-    pub fn catch_up(&mut self, objects: &Objects) -> Result<()> {
+    pub fn catch_up(&mut self, medium: &dyn Medium) -> Result<()> {
         let known = self.state.entries.checked_sub(1).map_or("0".to_owned(), file_name);
-        let newest = objects.list_after(ENTRIES, &known)?.iter().rev().find_map(|name| number_of(name));
+        let newest = medium.list_after(ENTRIES, &known)?.iter().rev().find_map(|name| number_of(name));
         while newest.is_some_and(|newest| self.state.entries <= newest) {
-            self.apply(read(objects, ENTRIES, self.state.entries)?)?;
+            self.apply(read(medium, ENTRIES, self.state.entries)?)?;
         }
         Ok(())
     }
@@ -114,25 +120,32 @@ impl Log {
 
     /// Appends the entry that `build` makes from the newest state, and returns its number. `build` runs again
     /// whenever another job got there first, so it is where an entry's preconditions are checked.
-    pub fn append(&mut self, objects: &Objects, mut build: impl FnMut(&State) -> Result<Entry>) -> Result<u64> {
+    pub fn append(
+        &mut self,
+        medium: &dyn Medium,
+        haste: Haste,
+        mut build: impl FnMut(&State) -> Result<Entry>,
+    ) -> Result<u64> {
         loop {
             let (number, entry) = (self.state.entries, build(&self.state)?);
             let (path, bytes) = (format!("{ENTRIES}/{}", file_name(number)), seal(&entry)?);
             // A retried request can collide with its own first attempt.
-            if objects.create(&path, bytes.clone())? || objects.get(&path)? == Some(bytes) {
+            if fail_on_cue().and_then(|()| medium.create(&path, bytes.clone(), haste))?
+                || medium.get(&path)? == Some(bytes)
+            {
                 self.apply(entry)?;
                 return Ok(number);
             }
-            self.apply(read(objects, ENTRIES, number)?)?;
-            self.catch_up(objects)?;
+            self.apply(read(medium, ENTRIES, number)?)?;
+            self.catch_up(medium)?;
         }
     }
 
-    pub fn checkpoint(&mut self, objects: &Objects) -> Result<()> {
+    pub fn checkpoint(&mut self, medium: &dyn Medium) -> Result<()> {
         let newest = file_name(self.state.entries);
-        objects.create(&format!("{CHECKPOINTS}/{newest}"), seal(&self.state)?)?;
+        medium.create(&format!("{CHECKPOINTS}/{newest}"), seal(&self.state)?, Haste::Patient)?;
         self.checkpointed = self.state.entries;
-        objects.remove_where(CHECKPOINTS, |name| number_of(name).is_some() && *name < *newest)
+        medium.remove_where(CHECKPOINTS, &|name| number_of(name).is_some() && *name < *newest)
     }
 }
 

@@ -1,15 +1,20 @@
 //! One run's writes to a store.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
+use std::time::Duration;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use rowsweep_core::{Error, ErrorKind, Family, Relation, Result, Rows, Stamp, Status, Table};
+use rowsweep_core::{Error, ErrorKind, Family, Relation, Result, Rows, Stamp, Status, Table, TableName};
 
 use crate::entry::Entry;
-use crate::files::{self, Part};
-use crate::{Batch, DataFile, FamilyRecord, RowSet, Run, RunEnd, Shape, State, Store};
+use crate::{
+    Batch, Content, DataFile, FamilyRecord, Haste, NewFile, PieceId, RowSet, Run, RunEnd, Shape, State, Store,
+};
+
+/// How long a batch that holds locks waits for another worker to finish with the log.
+const HURRIED_WAIT: Duration = Duration::from_millis(500);
 
 /// A run that has yet to be logged.
 pub struct RunStart {
@@ -27,11 +32,12 @@ pub struct Proof {
 }
 
 pub struct RunWriter<'a> {
-    store: &'a Store,
+    pub store: &'a Store,
     start: RunStart,
-    /// A run is logged with its first rows, so that one with nothing due leaves no trace.
-    started: Mutex<bool>,
+    /// The state once the run was logged. That waits for its first batch, so that one with nothing due leaves no trace.
+    started: Mutex<Option<Arc<State>>>,
     pieces_written: AtomicUsize,
+    attempt: AtomicU32,
     /// Batches whose commit the log has yet to hear of. They ride on the next entry.
     committed: Mutex<Vec<u64>>,
 }
@@ -41,8 +47,9 @@ impl<'a> RunWriter<'a> {
         Self {
             store,
             start,
-            started: Mutex::new(false),
+            started: Mutex::default(),
             pieces_written: AtomicUsize::new(0),
+            attempt: AtomicU32::new(0),
             committed: Mutex::default(),
         }
     }
@@ -66,55 +73,67 @@ impl<'a> RunWriter<'a> {
         Entry::Started { run, new_shapes: shapes.split_off(state.shapes.len()) }
     }
 
-    fn shape(&self, family: usize, table: usize) -> Result<(usize, Arc<Shape>)> {
+    /// Logs the run, unless that has been done.
+    pub fn start(&self) -> Result<Arc<State>> {
         let mut started = self.started.lock();
-        if !*started {
-            self.store.append(|state| Ok(self.started_entry(state)))?;
-            *started = true;
+        if let Some(state) = &*started {
+            return Ok(state.clone());
         }
-        let log = self.store.log.lock();
-        let place = log.state.runs[&self.start.run.id].families[family].shapes[table];
-        Ok((place, log.state.shapes[place].clone()))
+        self.store.append(|state| Ok(self.started_entry(state)))?;
+        Ok(started.insert(self.store.state()).clone())
     }
 
     /// Writes rows to a file that is durable, was read back, and decodes to them. It counts once it is logged.
-    pub fn write(&self, family: usize, table: usize, rows: &Rows) -> Result<DataFile> {
-        let (place, shape) = self.shape(family, table)?;
-        let number = self.pieces_written.fetch_add(1, Ordering::Relaxed);
-        let part = Part::new(&shape, rows, 0, number, RowSet::default())?;
-        let path = format!("tables/{}/{}_{number:06}.parquet", shape.folder, self.start.run.id);
-        files::write(&self.store.objects, path, place, vec![part])
+    pub fn write(&self, family: usize, table: usize, rows: &Rows, haste: Haste) -> Result<DataFile> {
+        let (state, run) = (self.start()?, &self.start.run.id);
+        let (place, number) =
+            (state.runs[run].families[family].shapes[table], self.pieces_written.fetch_add(1, Ordering::Relaxed));
+        let shape = &state.shapes[place];
+        let file = NewFile { path: format!("tables/{}/{run}_{number:06}.parquet", shape.folder), shape, place, haste };
+        let content = Content::New { rows: rows.clone(), batch: 0, number, copies: RowSet::default() };
+        self.store.write(file, &mut std::iter::once(Ok(content)))
     }
 
     /// Removes a file that no entry names. Should that fail, the end of the run removes it.
     pub fn discard(&self, file: &DataFile) {
-        let _ = self.store.objects.remove(&file.path);
+        let _ = self.store.medium.remove(&file.path);
     }
 
     /// Logs a batch, which must happen before its delete commits. Returns its id.
-    pub fn log_batch(&self, family: usize, proof: Proof, files: &[DataFile]) -> Result<u64> {
-        let (run, Proof { stamp, witnesses }) = (self.start.run.id.clone(), proof);
+    pub fn log_batch(&self, family: usize, proof: Proof, files: &[DataFile], haste: Haste) -> Result<u64> {
         let batch = Batch {
-            run,
+            run: self.start.run.id.clone(),
             family,
+            attempt: self.attempt.load(Ordering::Relaxed),
             at: Timestamp::now(),
-            stamp,
-            witnesses,
+            stamp: proof.stamp,
+            witnesses: proof.witnesses,
             doubt: None,
             committed_by: None,
             undone: false,
             restored: false,
         };
-        self.append(|committed| Entry::Batch { batch: batch.clone(), files: files.to_vec(), committed })
+        self.append(haste, |run, committed| match run.end {
+            None => Ok(Entry::Batch { batch: batch.clone(), files: files.to_vec(), committed }),
+            Some(_) => Err(Error::new(ErrorKind::Superseded, "another job took over this table, and ended this run")),
+        })
     }
 
-    fn append(&self, entry: impl Fn(Vec<u64>) -> Entry) -> Result<u64> {
+    fn append(&self, haste: Haste, entry: impl Fn(&Run, Vec<u64>) -> Result<Entry>) -> Result<u64> {
+        let log = if haste == Haste::Hurried {
+            self.store.log.try_lock_for(HURRIED_WAIT)
+        } else {
+            Some(self.store.log.lock())
+        };
+        let mut log = log.ok_or_else(|| Error::new(ErrorKind::TooSlow, "the store's log was busy"))?;
         let committed = std::mem::take(&mut *self.committed.lock());
-        let appended = self.store.append(|state| match state.runs[&self.start.run.id].end {
-            None => Ok(entry(committed.clone())),
-            Some(_) => Err(Error::new(ErrorKind::Superseded, "another job took over this table, and ended this run")),
-        });
-        appended.inspect_err(|_| self.committed.lock().extend(committed))
+        let appended =
+            log.append(&*self.store.medium, haste, |state| entry(&state.runs[&self.start.run.id], committed.clone()));
+        appended.map_err(|error| {
+            self.committed.lock().extend(committed);
+            // An entry that came late may be in the log all the same, so the batch can't simply be taken again.
+            if error.kind == ErrorKind::TooSlow { Error { kind: ErrorKind::Unavailable, ..error } } else { error }
+        })
     }
 
     /// Notes that the source acknowledged a batch's commit.
@@ -125,15 +144,39 @@ impl<'a> RunWriter<'a> {
     /// Notes that a logged batch was rolled back, so that all its rows are copies.
     pub fn undone(&self, batch: u64, files: &[DataFile]) -> Result<()> {
         let pieces = files.iter().flat_map(|file| &file.pieces);
-        let copies: Vec<_> =
-            pieces.map(|piece| (crate::PieceId { batch, ..piece.id() }, RowSet::all(piece.rows))).collect();
+        let copies: Vec<_> = pieces.map(|piece| (PieceId { batch, ..piece.id() }, RowSet::all(piece.rows))).collect();
         self.store.settle(&[batch], true, &copies)
     }
 
+    /// Starts another attempt after an outage. Its entry either follows any of ours that is still on its way, or
+    /// takes that one's place, so afterwards the log is known.
+    pub fn start_again(&self) -> Result<()> {
+        self.attempt.fetch_add(1, Ordering::Relaxed);
+        if self.started.lock().is_some() {
+            self.append(Haste::Patient, |_, batches| {
+                Ok(Entry::Settled { batches, undone: false, copies: Vec::new() })
+            })?;
+        }
+        Ok(())
+    }
+
+    /// How many rows of a table this run has taken for good, as far as the log knows.
+    pub fn rows_taken(&self, table: &TableName) -> u64 {
+        let state = self.store.state();
+        let lasted = |batch: &Batch| batch.run == self.start.run.id && !batch.undone;
+        let pieces = state
+            .pieces()
+            .into_iter()
+            .filter(|stored| stored.shape.table == *table && lasted(&state.batches[&stored.piece.batch]));
+        pieces.map(|stored| stored.piece.rows as u64).sum()
+    }
+
     pub fn end(&self, status: Status) -> Result<()> {
-        if *self.started.lock() {
+        if self.started.lock().is_some() {
             let end = RunEnd { at: Timestamp::now(), status };
-            self.append(|committed| Entry::Ended { run: self.start.run.id.clone(), end: end.clone(), committed })?;
+            self.append(Haste::Patient, |run, committed| {
+                Ok(Entry::Ended { run: run.id.clone(), end: end.clone(), committed })
+            })?;
         }
         Ok(())
     }

@@ -1,24 +1,17 @@
-use std::collections::{HashSet, VecDeque};
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use rowsweep_core::{Error, ErrorKind, Identity, Key, Result, Rows, Status};
 
-use crate::codec::Group;
 use crate::entry::Entry;
-use crate::files::{self, FileReader};
-use crate::log::{Log, hash};
-use crate::objects::Objects;
-use crate::{PieceId, RowSet, RunEnd, State, Stored};
-
-/// Readers go through a few files at a time, one for each table.
-const OPEN_FILES: usize = 16;
+use crate::log::{ENTRIES, Log, fail_on_cue, file_name, hash};
+use crate::{Content, DataFile, Haste, Medium, NewFile, PieceId, RowSet, RunEnd, State, Stored};
 
 pub struct Store {
-    pub(crate) objects: Objects,
+    pub(crate) medium: Box<dyn Medium>,
     pub(crate) log: Mutex<Log>,
-    open_files: Mutex<VecDeque<(String, Arc<FileReader>)>>,
 }
 
 pub(crate) fn superseded() -> Error {
@@ -26,15 +19,17 @@ pub(crate) fn superseded() -> Error {
 }
 
 impl Store {
-    fn load(location: &str, create: bool) -> Result<Self> {
-        let objects = Objects::open(location, create)?;
-        let log = Log::open(&objects).map_err(|error| error.context(format!("the store {}", objects.label)))?;
-        Ok(Self { objects, log: Mutex::new(log), open_files: Mutex::default() })
+    fn load(medium: Box<dyn Medium>) -> Result<Self> {
+        let log = Log::open(&*medium).map_err(|error| match error.kind {
+            ErrorKind::Damaged | ErrorKind::Refused => error.context(format!("the store {}", medium.label())),
+            _ => error,
+        })?;
+        Ok(Self { medium, log: Mutex::new(log) })
     }
 
     /// Opens a store that exists.
-    pub fn open(location: &str) -> Result<Self> {
-        let store = Self::load(location, false)?;
+    pub fn open(medium: Box<dyn Medium>) -> Result<Self> {
+        let store = Self::load(medium)?;
         match store.state().source {
             Some(_) => Ok(store),
             None => Err(Error::refused(format!("{} is not a rowsweep store: it has no log", store.label()))),
@@ -42,27 +37,41 @@ impl Store {
     }
 
     /// Opens or creates the store of one database. With `adopt`, a store of another becomes this one's.
-    pub fn open_for(location: &str, source: &Identity, adopt: bool) -> Result<Self> {
-        let store = Self::load(location, true)?;
-        if store.state().source.as_ref().is_some_and(|own| own.is(source)) {
-            return Ok(store);
-        }
-        if store.state().source.is_none() && !store.objects.list_after("tables", "!")?.is_empty() {
+    pub fn open_for(medium: Box<dyn Medium>, source: &Identity, adopt: bool) -> Result<Self> {
+        let store = Self::load(medium)?;
+        if store.state().source.is_none() && store.medium.has_tables()? {
             return Err(Error::refused(format!("{} has tables but no log", store.label()))
                 .remedy("Put its log back, or use an empty folder."));
         }
-        store.append(|state| {
-            store.accepts(state, source, adopt)?;
-            let store_id =
-                if state.source.is_some() { state.store_id.clone() } else { uuid::Uuid::new_v4().to_string() };
-            Ok(Entry::Source { identity: source.clone(), store_id })
-        })?;
+        if !store.state().source.as_ref().is_some_and(|own| own.is(source)) {
+            store.append(|state| {
+                store.accepts(state, source, adopt)?;
+                let store_id =
+                    if state.source.is_some() { state.store_id.clone() } else { uuid::Uuid::new_v4().to_string() };
+                Ok(Entry::Source { identity: source.clone(), store_id })
+            })?;
+        }
+        store.check_create_if_absent()?;
         Ok(store)
     }
 
-    /// Fails as `open_for` would for a store of another database, and creates nothing.
-    pub fn would_open_for(location: &str, source: &Identity, adopt: bool) -> Result<()> {
-        Self::load(location, false).map_or(Ok(()), |store| store.accepts(&store.state(), source, adopt))
+    /// A server that ignores create-if-absent would let one job overwrite another's entries. Trying that on the first
+    /// entry, with its own bytes, does no harm.
+    fn check_create_if_absent(&self) -> Result<()> {
+        let first = format!("{ENTRIES}/{}", file_name(0));
+        match self.medium.get(&first)?.map(|bytes| self.medium.create(&first, bytes, Haste::Patient)).transpose()? {
+            Some(true) => Err(Error::refused(format!(
+                "the server of {} ignores create-if-absent, so jobs could overwrite each other's log",
+                self.label()
+            ))
+            .remedy("Use a server, or a version of it, that has conditional writes.")),
+            _ => Ok(()),
+        }
+    }
+
+    /// Fails as `open_for` would for a store of another database, and changes nothing.
+    pub fn would_open_for(medium: Box<dyn Medium>, source: &Identity, adopt: bool) -> Result<()> {
+        Self::load(medium).and_then(|store| store.accepts(&store.state(), source, adopt))
     }
 
     fn accepts(&self, state: &State, source: &Identity, adopt: bool) -> Result<()> {
@@ -78,7 +87,7 @@ impl Store {
     }
 
     pub fn label(&self) -> &str {
-        &self.objects.label
+        self.medium.label()
     }
 
     /// The state as this process last saw it.
@@ -89,29 +98,28 @@ impl Store {
     /// The state with what other jobs have logged.
     pub fn fresh_state(&self) -> Result<Arc<State>> {
         let mut log = self.log.lock();
-        log.catch_up(&self.objects)?;
+        log.catch_up(&*self.medium)?;
         Ok(log.state.clone())
     }
 
     pub(crate) fn append(&self, build: impl FnMut(&State) -> Result<Entry>) -> Result<u64> {
-        self.log.lock().append(&self.objects, build)
+        self.log.lock().append(&*self.medium, Haste::Patient, build)
     }
 
-    pub(crate) fn group(&self, stored: Stored) -> Result<Group> {
-        let path = &stored.file.path;
-        let known = self.open_files.lock().iter().find(|(open, _)| open == path).map(|(_, reader)| reader.clone());
-        let reader = known.clone().map_or_else(|| FileReader::open(&self.objects, stored.file).map(Arc::new), Ok)?;
-        if known.is_none() && stored.file.pieces.len() > 1 {
-            let mut open_files = self.open_files.lock();
-            open_files.push_front((path.clone(), reader.clone()));
-            open_files.truncate(OPEN_FILES);
-        }
-        reader.group(&self.objects, stored.file, stored.group)
+    pub fn is_slow(&self) -> bool {
+        self.medium.is_slow()
     }
 
     /// The rows of a piece, checked against their hash.
     pub fn read(&self, stored: Stored) -> Result<Rows> {
-        files::decode(stored.shape, stored.file, &self.group(stored)?)
+        self.medium.read(stored)
+    }
+
+    pub(crate) fn write(&self, file: NewFile, contents: &mut dyn Iterator<Item = Result<Content>>) -> Result<DataFile> {
+        fail_on_cue()?;
+        let written = self.medium.write(file, contents)?;
+        fail::fail_point!("after-file-write");
+        Ok(written)
     }
 
     /// Ends a run whose process is gone. Should it be alive after all, this is what stops it.
@@ -147,13 +155,13 @@ impl Store {
 
     /// Where the last run of this job stopped for lack of time. Cursors hold keys, so they stay out of the log.
     pub fn cursor(&self, job: &str) -> Result<Option<Key>> {
-        Ok(self.objects.get(&Self::cursor_path(job))?.and_then(|bytes| serde_json::from_slice(&bytes).ok()))
+        Ok(self.medium.get(&Self::cursor_path(job))?.and_then(|bytes| serde_json::from_slice(&bytes).ok()))
     }
 
     pub fn set_cursor(&self, job: &str, key: Option<&Key>) -> Result<()> {
-        match key.and_then(|key| serde_json::to_vec(key).ok()) {
-            Some(bytes) => self.objects.replace(&Self::cursor_path(job), bytes.into()),
-            None => self.objects.remove(&Self::cursor_path(job)),
-        }
+        let path = Self::cursor_path(job);
+        self.medium.remove(&path)?;
+        let bytes = key.and_then(|key| serde_json::to_vec(key).ok());
+        bytes.map_or(Ok(()), |bytes| self.medium.create(&path, bytes.into(), Haste::Patient).map(drop))
     }
 }

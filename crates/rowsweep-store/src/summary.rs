@@ -62,7 +62,7 @@ impl Store {
         for file in state.files.values() {
             let shape = &state.shapes[file.shape];
             let table = tables.entry(&shape.table).or_insert_with(|| {
-                let path = format!("tables/{}", shape.folder);
+                let path = self.medium.place_of(&shape.folder);
                 TableSummary { name: shape.table.clone(), path, rows: 0, copies: 0, hidden: 0, files: 0, bytes: 0 }
             });
             table.files += 1;

@@ -6,12 +6,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use rowsweep_core::{ErrorKind, Result};
 
 use crate::entry::Entry;
-use crate::files::{self, Part};
 use crate::store::superseded;
-use crate::{DataFile, RowSet, State, Store, Stored, Yielded, delta};
+use crate::{Content, DataFile, Haste, NewFile, RowSet, State, Store, Stored, Yielded};
 
 /// A file is joined in memory, so this bounds memory too.
-const FILE_BYTES: u64 = 48 << 20;
+const FILE_BYTES: u64 = 32 << 20;
 const MOST_PIECES: usize = 512;
 /// Starts the name of a file that a rewrite made, followed by the number of entries that it had seen.
 const REWRITTEN: &str = "part-";
@@ -39,32 +38,39 @@ impl Store {
         self.reconcile()?;
         fail::fail_point!("after-reconcile");
         let state = self.state();
-        self.join_files(&state)?;
+        if self.medium.prefers_large_files() {
+            self.join_files(&state)?;
+        }
         fail::fail_point!("after-join");
         let joined = self.state();
         for folder in joined.untidy_folders.keys() {
-            delta::publish(self, folder)?;
+            self.medium.publish(self, folder)?;
         }
         fail::fail_point!("after-publish");
         // If another job's run ended meanwhile, its files are still to be joined.
         let newcomer = joined.untidy_runs.values().filter(|&&since| since >= state.entries).min();
         self.append(|_| Ok(Entry::Tidied { through: newcomer.copied().unwrap_or(joined.entries) }))?;
         self.remove_leftovers(&self.state())?;
-        self.log.lock().checkpoint(&self.objects)
+        self.log.lock().checkpoint(&*self.medium)
     }
 
-    fn write_file(&self, state: &State, shape: usize, hidden: bool, parts: Vec<Part>) -> Result<Option<DataFile>> {
-        if parts.is_empty() {
-            return Ok(None);
-        }
-        let (area, folder) = (if hidden { "hidden" } else { "tables" }, &state.shapes[shape].folder);
-        let path =
-            format!("{area}/{folder}/{REWRITTEN}{:010}-{}.parquet", state.entries, uuid::Uuid::new_v4().simple());
-        Ok(Some(DataFile { hidden, ..files::write(&self.objects, path, shape, parts)? }))
-    }
-
-    fn part(&self, stored: Stored) -> Result<Part> {
-        Ok(Part { piece: stored.piece.clone(), group: self.group(stored)? })
+    /// Writes a file for a rewrite, unless there is nothing to put in it.
+    fn write_file<'a>(
+        &self,
+        state: &State,
+        place: usize,
+        area: &str,
+        contents: impl Iterator<Item = Result<Content<'a>>>,
+    ) -> Result<Option<DataFile>> {
+        let (mut contents, shape) = (contents.peekable(), &state.shapes[place]);
+        let path = format!(
+            "{area}/{}/{REWRITTEN}{:010}-{}.parquet",
+            shape.folder,
+            state.entries,
+            uuid::Uuid::new_v4().simple()
+        );
+        let file = NewFile { path, shape, place, haste: Haste::Patient };
+        contents.peek().is_some().then(|| self.write(file, &mut contents)).transpose()
     }
 
     /// Logs a rewrite, unless its inputs changed or its outputs may have been taken for leftovers.
@@ -96,29 +102,33 @@ impl Store {
         let inputs: Vec<&DataFile> = state.files.values().filter(affected).collect();
         let mut added = Vec::new();
         for file in &inputs {
-            let (mut shown, mut hidden) = (Vec::new(), Vec::new());
-            for stored in state.pieces_in(file) {
-                let Some(Yielded { rows, repeated }) = yielded.get(&stored.piece.id()) else {
-                    shown.push(self.part(stored)?);
-                    continue;
-                };
-                shown.extend(self.part_with(stored, |row| !rows.contains(row))?);
-                hidden.extend(self.part_with(stored, |row| rows.contains(row) && !repeated.contains(row))?);
-            }
-            added.extend(self.write_file(&state, file.shape, false, shown)?);
-            added.extend(self.write_file(&state, file.shape, true, hidden)?);
+            let shown = state.pieces_in(file).filter_map(|stored| match yielded.get(&stored.piece.id()) {
+                Some(gone) => self.part_of(stored, |row| !gone.rows.contains(row)),
+                None => Some(Ok(Content::Stored(stored))),
+            });
+            let hidden = state.pieces_in(file).filter_map(|stored| {
+                let Yielded { rows, repeated } = yielded.get(&stored.piece.id())?;
+                self.part_of(stored, |row| rows.contains(row) && !repeated.contains(row))
+            });
+            added.extend(self.write_file(&state, file.shape, "tables", shown)?);
+            added.extend(self.write_file(&state, file.shape, "hidden", hidden)?);
         }
         self.replace(&state, &inputs, &added, Some(newest))
     }
 
-    fn part_with(&self, stored: Stored, wanted: impl Fn(usize) -> bool) -> Result<Option<Part>> {
+    /// The `wanted` rows of a piece, if there are any.
+    fn part_of<'a>(&self, stored: Stored, wanted: impl Fn(usize) -> bool) -> Option<Result<Content<'a>>> {
         let piece = stored.piece;
         let kept: Vec<usize> = (0..piece.rows).filter(|&row| wanted(row)).collect();
-        if kept.is_empty() {
-            return Ok(None);
-        }
         let copies = RowSet::from_flags(kept.iter().map(|&row| piece.copies.contains(row)));
-        Part::new(stored.shape, &self.read(stored)?.filter(wanted)?, piece.batch, piece.number, copies).map(Some)
+        (!kept.is_empty()).then(|| {
+            Ok(Content::New {
+                rows: self.read(stored)?.filter(wanted)?,
+                batch: piece.batch,
+                number: piece.number,
+                copies,
+            })
+        })
     }
 
     /// Joins the files that each ended run wrote for each table.
@@ -132,8 +142,9 @@ impl Store {
         }
         for ((_, shape), files) in by_run_and_shape {
             for inputs in fill(files).into_iter().filter(|inputs| inputs.len() > 1) {
-                let parts = inputs.iter().flat_map(|file| state.pieces_in(file)).map(|stored| self.part(stored));
-                let joined = self.write_file(state, shape, false, parts.collect::<Result<_>>()?)?;
+                let parts =
+                    inputs.iter().flat_map(|file| state.pieces_in(file)).map(|stored| Ok(Content::Stored(stored)));
+                let joined = self.write_file(state, shape, "tables", parts)?;
                 self.replace(state, &inputs, joined.as_slice(), None)?;
             }
         }
@@ -152,7 +163,7 @@ impl Store {
         };
         let folders: BTreeSet<&String> = state.shapes.iter().map(|shape| &shape.folder).collect();
         for folder in folders.iter().flat_map(|folder| ["tables", "hidden"].map(|area| format!("{area}/{folder}"))) {
-            self.objects.remove_where(&folder, |name| {
+            self.medium.remove_where(&folder, &|name| {
                 is_abandoned(name) && !state.files.contains_key(&format!("{folder}/{name}"))
             })?;
         }

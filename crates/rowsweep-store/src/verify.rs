@@ -7,10 +7,8 @@ use parking_lot::Mutex;
 use rowsweep_core::{Error, ErrorKind, Result};
 use serde::Serialize;
 
-use crate::files::{self, FileReader};
 use crate::log::{self, CHECKPOINTS, ENTRIES, Log, damaged, file_name, number_of};
-use crate::objects::Objects;
-use crate::{DataFile, State, delta};
+use crate::{DataFile, Medium, State};
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Finding {
@@ -47,15 +45,14 @@ impl Findings {
 
 /// `progress` is told of the bytes of each file that has been checked, and of those of all files. It can
 /// stop the check.
-pub fn verify(location: &str, progress: &(dyn Fn(u64, u64) -> Result<()> + Sync)) -> Result<Verification> {
-    let objects = Objects::open(location, false)?;
+pub fn verify(medium: &dyn Medium, progress: &(dyn Fn(u64, u64) -> Result<()> + Sync)) -> Result<Verification> {
     let findings = Findings::default();
-    let state = check_log(&objects, &findings)?;
+    let state = check_log(medium, &findings)?;
     let bytes = state.files.values().map(DataFile::bytes).sum();
     let queue = Mutex::new(state.files.values());
     let work = || -> Result<()> {
         while let Some(file) = { queue.lock().next() } {
-            findings.note(check_file(&objects, &state, file))?;
+            findings.note(state.pieces_in(file).try_for_each(|stored| medium.read(stored).map(drop)))?;
             progress(file.bytes(), bytes)?;
         }
         Ok(())
@@ -68,7 +65,7 @@ pub fn verify(location: &str, progress: &(dyn Fn(u64, u64) -> Result<()> + Sync)
             .try_for_each(|worker| worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
     })?;
     for folder in state.files.values().map(|file| &state.shapes[file.shape].folder).collect::<BTreeSet<_>>() {
-        findings.note(check_delta(&objects, &state, folder))?;
+        findings.note(medium.check_published(&state, folder))?;
     }
     Ok(Verification {
         log_entries: state.entries,
@@ -80,20 +77,20 @@ pub fn verify(location: &str, progress: &(dyn Fn(u64, u64) -> Result<()> + Sync)
 }
 
 /// Replays the whole log. Past a damaged entry it goes on from a checkpoint, so that the files are still checked.
-fn check_log(objects: &Objects, findings: &Findings) -> Result<State> {
-    let newest = |folder| objects.list(folder).map(|names| names.iter().rev().find_map(|name| number_of(name)));
+fn check_log(medium: &dyn Medium, findings: &Findings) -> Result<State> {
+    let newest = |folder| medium.list(folder).map(|names| names.iter().rev().find_map(|name| number_of(name)));
     let (checkpointed, newest_entry) = (newest(CHECKPOINTS)?, newest(ENTRIES)?);
     let Some(entries) = checkpointed.max(newest_entry.map(|newest| newest + 1)) else {
-        return Err(Error::refused(format!("{} is not a rowsweep store: it has no log", objects.label)));
+        return Err(Error::refused(format!("{} is not a rowsweep store: it has no log", medium.label())));
     };
     let mut log = Log::default();
     for number in 0..entries {
-        if let Some(entry) = findings.note(log::read(objects, ENTRIES, number))?.filter(|_| log.state.entries == number)
+        if let Some(entry) = findings.note(log::read(medium, ENTRIES, number))?.filter(|_| log.state.entries == number)
         {
             findings.note(log.apply(entry))?;
         }
         if checkpointed == Some(number + 1)
-            && let Some(saved) = findings.note(log::read::<State>(objects, CHECKPOINTS, number + 1))?
+            && let Some(saved) = findings.note(log::read::<State>(medium, CHECKPOINTS, number + 1))?
         {
             if log.state.entries <= number {
                 log.state = saved.into();
@@ -111,24 +108,4 @@ fn check_log(objects: &Objects, findings: &Findings) -> Result<State> {
         state.files.clear();
     }
     Ok(state)
-}
-
-fn check_file(objects: &Objects, state: &State, file: &DataFile) -> Result<()> {
-    let reader = FileReader::open(objects, file)?;
-    (0..file.pieces.len()).try_for_each(|place| {
-        files::decode(&state.shapes[file.shape], file, &reader.group(objects, file, place)?).map(drop)
-    })
-}
-
-fn check_delta(objects: &Objects, state: &State, folder: &str) -> Result<()> {
-    let published = delta::read(objects, folder)?;
-    let is_pending = state.untidy_folders.contains_key(folder) || state.runs.values().any(|run| run.end.is_none());
-    let is_behind = delta::difference(&published, state, folder)
-        .iter()
-        .any(|action| action.get("add").or(action.get("remove")).is_some());
-    match is_behind && !is_pending {
-        true => Err(damaged(&delta::next_commit(&published, folder), "is missing")
-            .remedy("The next run that archives this table writes it anew.")),
-        false => Ok(()),
-    }
 }

@@ -121,11 +121,13 @@ impl Store {
     }
 }
 
-/// A copy reads each row once in its whole run. A move reads a row again if its batch was undone.
+/// A copy reads each row once in each attempt. A move reads a row again if its batch was undone.
 fn generation(state: &State, stored: &Stored) -> u64 {
     let run = state.run_of(stored.piece.batch);
     match run.action {
-        Action::Copy => xxhash_rust::xxh3::xxh3_64(run.id.as_bytes()),
+        Action::Copy => {
+            xxhash_rust::xxh3::xxh3_64_with_seed(run.id.as_bytes(), state.batches[&stored.piece.batch].attempt.into())
+        }
         _ => stored.piece.batch,
     }
 }

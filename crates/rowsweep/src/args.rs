@@ -100,7 +100,7 @@ pub enum Command {
 
 #[derive(Args)]
 pub struct Sweep {
-    /// A postgresql:// URL, or the path of a SQLite file
+    /// A postgresql://, mysql:// or mariadb:// URL, or the path of a SQLite file
     #[arg(value_name = "DB")]
     pub database: String,
     /// The table whose rows fall due
@@ -123,7 +123,7 @@ pub struct ArchivingSweep {
 
 #[derive(Args)]
 pub struct Destination {
-    /// The folder to archive into
+    /// A folder, an s3://, gs:// or az:// URL, or a database to keep archive tables in
     #[arg(long, value_name = "STORE")]
     pub to: String,
     /// Take over a store whose database has been moved, upgraded or reloaded

@@ -1,6 +1,6 @@
 use clap::CommandFactory;
 use rowsweep_core::{Action, Error, ErrorKind, Report, RestoreSpec, Result, Status};
-use rowsweep_engine::Effort;
+use rowsweep_engine::{Effort, medium};
 use rowsweep_store::Store;
 use serde::Serialize;
 use serde_json::json;
@@ -89,17 +89,21 @@ fn sweep(
     let planned = terminal.busy("planning", || rowsweep_engine::plan(&spec, &*database, effort, &terminal.control))?;
     let shown = render::plan(&planned.plan);
     if only_plan || must_ask {
-        destination.map(|store| Store::would_open_for(&store.to, database.identity(), store.adopt)).transpose()?;
+        // A store that is not there yet belongs to nobody.
+        let existing = destination.and_then(|store| Some((medium(&store.to, false).ok()?, store.adopt)));
+        existing.map(|(medium, adopt)| Store::would_open_for(medium, database.identity(), adopt)).transpose()?;
     }
     if only_plan {
         return Ok(Outcome::done(shown, &planned.plan));
     }
     if must_ask {
-        terminal.confirm(&shown, &render::question(&planned.plan, destination.map(|store| store.to.as_str())))?;
+        terminal.confirm(&shown, &render::question(&planned.plan))?;
     } else {
         terminal.tell(&format!("{shown}\n"));
     }
-    let store = destination.map(|store| Store::open_for(&store.to, database.identity(), store.adopt)).transpose()?;
+    let store = destination
+        .map(|store| Store::open_for(medium(&store.to, true)?, database.identity(), store.adopt))
+        .transpose()?;
     let report = terminal.with_progress(Measure::Rows, || {
         rowsweep_engine::sweep(&planned, &*database, store.as_ref(), &terminal.control)
     })?;
@@ -107,7 +111,8 @@ fn sweep(
 }
 
 fn restore(store: &str, database: &str, spec: &RestoreSpec, terminal: &Terminal) -> Result<Outcome> {
-    let (store, database, dry_run) = (Store::open(store)?, rowsweep_db::open(database)?, terminal.manner.dry_run);
+    let (store, database, dry_run) =
+        (Store::open(medium(store, false)?)?, rowsweep_db::open(database)?, terminal.manner.dry_run);
     let report = terminal.with_progress(Measure::Rows, || {
         rowsweep_engine::restore(spec, &store, &*database, dry_run, &terminal.control)
     })?;
@@ -119,26 +124,27 @@ fn restore(store: &str, database: &str, spec: &RestoreSpec, terminal: &Terminal)
 }
 
 fn show(location: &str, terminal: &Terminal) -> Result<Outcome> {
-    if location.contains("://") || std::path::Path::new(location).is_file() {
-        let inventory = rowsweep_engine::inventory(&*rowsweep_db::open(location)?, &terminal.control)?;
+    if let Some(database) = rowsweep_engine::plain_database(location)? {
+        let inventory = rowsweep_engine::inventory(&*database, &terminal.control)?;
         return Ok(Outcome::done(render::inventory(&inventory), &inventory));
     }
-    let summary = Store::open(location)?.summary()?;
+    let summary = Store::open(medium(location, false)?)?.summary()?;
     Ok(Outcome::done(render::summary(&summary), &summary))
 }
 
-fn verify(store: &str, terminal: &Terminal) -> Result<Outcome> {
-    let control = &terminal.control;
+fn verify(location: &str, terminal: &Terminal) -> Result<Outcome> {
+    let (medium, control) = (medium(location, false)?, &terminal.control);
+    let store = medium.label();
     let progress = |bytes, all_bytes| {
         control.expect(all_bytes);
         control.advance(bytes, 0);
         control.check()
     };
-    let verification = terminal.with_progress(Measure::Bytes, || rowsweep_store::verify(store, &progress))?;
+    let verification = terminal.with_progress(Measure::Bytes, || rowsweep_store::verify(&*medium, &progress))?;
     let mut outcome = Outcome::done(render::verification(store, &verification), &verification);
     if !verification.findings.is_empty() {
         let error = Error::new(ErrorKind::Damaged, format!("the store {store} is damaged"))
-            .remedy("Put those files back from a backup.");
+            .remedy("Put those back from a backup.");
         (outcome.exit, outcome.problem) = (1, Some(render::error(&error, None)));
     }
     outcome.json["ok"] = json!(outcome.exit == 0);

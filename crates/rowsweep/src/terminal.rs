@@ -96,6 +96,9 @@ impl Terminal {
         let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
         self.control.restart();
         let update = |bar: &ProgressBar| {
+            for announcement in self.control.take_announcements() {
+                bar.suspend(|| drop(writeln!(io::stderr(), "{announcement}")));
+            }
             let progress = self.control.progress();
             let rate = progress.rows as f64 / bar.elapsed().as_secs_f64();
             bar.set_length(progress.expected.max(progress.done).max(1));
@@ -114,6 +117,7 @@ fn animate<T>(bar: &ProgressBar, update: impl Fn(&ProgressBar) + Send, work: imp
             while ended.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {
                 update(bar);
             }
+            update(bar);
             bar.finish_and_clear();
         });
         let _running = running;

@@ -2,22 +2,24 @@
 
 mod application;
 mod contest;
+mod on_mariadb;
 mod on_postgres;
 mod on_sqlite;
 mod process;
 mod tpch;
 
-use std::path::PathBuf;
+use std::path::Path;
 
 use anyhow::Result;
 use clap::{Args, ValueEnum};
 
-use crate::tools::{cargo, run as run_command};
+use xtask::tools::{cargo, run as run_command};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Engine {
     Postgres,
     Sqlite,
+    Mariadb,
 }
 
 #[derive(Args)]
@@ -35,7 +37,7 @@ pub struct Options {
     only: Vec<String>,
 }
 
-pub fn run(options: &Options, postgres: Option<PathBuf>) -> Result<()> {
+pub fn run(options: &Options, postgres: &Path) -> Result<()> {
     run_command(&mut cargo(&["build", "--locked", "--release"]))?;
     let wanted = |engine| options.engines.is_empty() || options.engines.contains(&engine);
     if wanted(Engine::Postgres) {
@@ -43,6 +45,9 @@ pub fn run(options: &Options, postgres: Option<PathBuf>) -> Result<()> {
     }
     if wanted(Engine::Sqlite) {
         on_sqlite::run(options)?;
+    }
+    if wanted(Engine::Mariadb) {
+        on_mariadb::run(options)?;
     }
     Ok(())
 }

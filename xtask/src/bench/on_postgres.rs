@@ -1,5 +1,5 @@
 use std::fs::{self, File};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 use std::thread;
 
@@ -10,8 +10,8 @@ use super::contest::{Lap, contest, contestant};
 use super::process::{rowsweep_move, rowsweep_restore, timed};
 use super::tpch::{self, BOTTOM_UP, COUNT_ROWS, CUTOFF};
 use super::{Options, application};
-use crate::postgres_server::PostgresServer;
-use crate::tools::{python, workspace};
+use xtask::servers::{ObjectServer, PostgresServer, s3_variables};
+use xtask::tools::{python, workspace};
 
 fn copy_in(client: &mut Client, table: &str, file: &Path) -> Result<()> {
     let mut writer = client.copy_in(&format!("COPY {table} FROM STDIN (DELIMITER '|')"))?;
@@ -44,7 +44,7 @@ fn by_hand(
     })
 }
 
-pub fn run(options: &Options, bin: Option<PathBuf>) -> Result<()> {
+pub fn run(options: &Options, bin: &Path) -> Result<()> {
     let (server, scratch, python) = (PostgresServer::start(bin, &[])?, tempfile::tempdir()?, python()?);
     let data = tpch::generate(options.scale, scratch.path())?;
     let admin = |sql: &str| {
@@ -92,6 +92,13 @@ pub fn run(options: &Options, bin: Option<PathBuf>) -> Result<()> {
             || timed(rowsweep_move(&url, &store)),
         )
     };
+    let (s3, prefixes) = (ObjectServer::minio()?, std::cell::Cell::new(0));
+    let to_s3 = || {
+        let mut command =
+            rowsweep_move(&url, format!("s3://archive/{}", prefixes.replace(prefixes.get() + 1)).as_ref());
+        command.envs(s3_variables(&s3.address()));
+        timed(command)
+    };
     let moves = vec![
         contestant("rowsweep move", None, || timed(rowsweep_move(&url, &store))),
         contestant("export by ADBC, then DELETE", Some(2.5), export),
@@ -101,6 +108,7 @@ pub fn run(options: &Options, bin: Option<PathBuf>) -> Result<()> {
         }),
         contestant("DELETE alone", Some(1.0), || Lap::of(|| by_hand(&server, 1, |_, delete| delete))),
         contestant("rowsweep, as an ordinary role", None, || timed(rowsweep_move(&ordinary_url, &store))),
+        contestant("rowsweep, to S3 on loopback", None, to_s3),
         contestant("rowsweep, beside an application", None, beside_application),
     ];
     let title = format!("PostgreSQL {version}: moving {} of {} rows", data.due_rows, data.rows);

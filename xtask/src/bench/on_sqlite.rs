@@ -10,11 +10,11 @@ use super::contest::{Lap, contest, contestant};
 use super::process::{rowsweep_move, rowsweep_restore, timed};
 use super::tpch::{self, BOTTOM_UP, COUNT_ROWS};
 use super::{Options, application};
-use crate::tools::{apt_install, on_path};
+use xtask::tools::debian_program;
 
 /// Loads files by the `sqlite3` shell.
 fn import<'a>(database: &Path, files: impl Iterator<Item = (&'a str, &'a Path)>) -> Result<Lap> {
-    let mut command = Command::new("sqlite3");
+    let mut command = Command::new(debian_program("sqlite3", "sqlite3")?);
     command.args(["-bail", "-cmd", "PRAGMA foreign_keys = ON"]).arg(database);
     command.args(files.map(|(table, file)| format!(".import '{}' {table}", file.display())));
     timed(command)
@@ -35,9 +35,6 @@ fn by_hand(database: &Path, setup: &str, statements: impl Fn(&str, String) -> St
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    if on_path("sqlite3").is_none() {
-        apt_install("sqlite3")?;
-    }
     let scratch = tempfile::tempdir()?;
     let data = tpch::generate(options.scale, scratch.path())?;
     let [original, work, attached, store] =

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 
 use super::contest::Lap;
 use super::tpch::RULE;
-use crate::tools::workspace;
+use xtask::tools::workspace;
 
 pub fn rowsweep(arguments: &[&str]) -> Command {
     let mut command = Command::new(workspace().join("target/release/rowsweep"));

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use rowsweep_core::{
-    Category, Column, Event, Firing, Kind, Origin, Privileges, Relation, Result, Schema, Table, TableName, Trigger,
+    Category, Column, Event, Firing, Index, Kind, Origin, Privileges, Relation, Result, Schema, Table, TableName,
+    Trigger,
 };
 use tokio_postgres::Row;
 use tokio_postgres::types::FromSql;
@@ -48,6 +49,7 @@ pub(super) fn describe(link: &Link) -> Result<Schema> {
     for table in tables.values_mut() {
         table.locator = table.key_columns();
         if table.locator.is_empty() {
+            table.locator_has_order = false;
             table.locator.push(Column::system("_rowsweep_ctid", Kind::Text, "tid", Some("ctid")));
             // Addresses collide across partitions.
             table.locator.extend(
@@ -170,7 +172,7 @@ fn kind_of(base_type: &str, typmod: i32) -> Kind {
 
 fn read_indexes(link: &Link, tables: &mut Tables) -> Result<()> {
     let rows = link.query(&format!(
-        "SELECT i.indrelid, i.indisprimary, i.indisunique, i.indimmediate,
+        "SELECT i.indrelid, c.relname::text, i.indisprimary, i.indisunique, i.indimmediate,
                 i.indisvalid AND i.indpred IS NULL AND m.amname IN ('btree', 'hash') AS general,
                 ARRAY(SELECT a.attname::text FROM unnest(i.indkey) WITH ORDINALITY k(attnum, place)
                       LEFT JOIN pg_attribute a ON a.attrelid = i.indrelid AND a.attnum = k.attnum
@@ -182,7 +184,7 @@ fn read_indexes(link: &Link, tables: &mut Tables) -> Result<()> {
         let Some(table) = tables.get_mut(&get(row, "indrelid")?) else { continue };
         table.needs_keys_on |= !get::<bool>(row, "indimmediate")?;
         if get(row, "general")? {
-            table.add_index(get(row, "columns")?, get(row, "indisunique")?);
+            table.add_index(get(row, "relname")?, get(row, "columns")?, get(row, "indisunique")?);
             table.key_is_primary |= get::<bool>(row, "indisprimary")?;
         }
     }
@@ -238,7 +240,7 @@ fn read_ancestry(link: &Link, tables: &mut Tables) -> Result<()> {
         .filter(|(_, table)| table.partition_of.is_some())
         .map(|(&oid, table)| (oid, table.clone()))
         .collect();
-    let mut indexes_of_all: HashMap<u32, Vec<Vec<String>>> = HashMap::new();
+    let mut indexes_of_all: HashMap<u32, Vec<Index>> = HashMap::new();
     for (oid, part) in leaves {
         for whole_oid in std::iter::successors(enclosing.get(&oid), |oid| enclosing.get(oid)) {
             let Some(whole) = tables.get_mut(whole_oid) else { continue };
@@ -253,7 +255,7 @@ fn read_ancestry(link: &Link, tables: &mut Tables) -> Result<()> {
                 indexes_of_all
                     .entry(*whole_oid)
                     .or_insert_with(|| part.indexes.clone())
-                    .retain(|index| part.indexes.contains(index));
+                    .retain(|index| part.indexes.iter().any(|own| own.columns == index.columns));
             }
         }
     }

@@ -43,6 +43,21 @@ pub(super) fn regclass(name: &TableName) -> String {
     format!("{}::regclass", string(qualified(name)))
 }
 
+pub(super) fn type_of(kind: Kind) -> &'static str {
+    match kind {
+        Kind::Bool => "bool",
+        Kind::Int => "int8",
+        Kind::Float => "float4",
+        Kind::Double => "float8",
+        Kind::Decimal(..) => "numeric",
+        Kind::Date => "date",
+        Kind::Timestamp => "timestamp",
+        Kind::TimestampTz => "timestamptz",
+        Kind::Text => "text",
+        Kind::Binary => "bytea",
+    }
+}
+
 /// Text and other types have no operator between them, yet an id kept as text is common where there is no key.
 fn compared_as_text(column: &Column, key: &Column) -> bool {
     (column.category == Category::Text) != (key.category == Category::Text)
@@ -97,24 +112,15 @@ impl Dialect for PostgresDialect {
     }
 
     fn output(&self, sql: String, column: &Column) -> String {
-        let cast = match (column.kind, column.base_type.as_str()) {
+        match (column.kind, column.base_type.as_str()) {
             (Kind::Int, "smallint" | "integer" | "bigint") | (Kind::Text, "text" | "character varying" | "bpchar") => {
-                return sql;
+                sql
             }
             // concat calls the type's own output function, which a cast to text need not. IS NULL would also be
             // true of a composite whose fields all are.
-            (Kind::Text, _) => return format!("CASE WHEN num_nulls({sql}) = 0 THEN concat({sql}) END"),
-            (Kind::Int, _) => "int8",
-            (Kind::Bool, _) => "bool",
-            (Kind::Float, _) => "float4",
-            (Kind::Double, _) => "float8",
-            (Kind::Decimal(..), _) => "numeric",
-            (Kind::Date, _) => "date",
-            (Kind::Timestamp, _) => "timestamp",
-            (Kind::TimestampTz, _) => "timestamptz",
-            (Kind::Binary, _) => "bytea",
-        };
-        format!("{sql}::{cast}")
+            (Kind::Text, _) => format!("CASE WHEN num_nulls({sql}) = 0 THEN concat({sql}) END"),
+            (kind, _) => format!("{sql}::{}", type_of(kind)),
+        }
     }
 
     fn literal(&self, value: &Value, column: &Column) -> String {
@@ -187,6 +193,7 @@ impl Dialect for PostgresDialect {
         match lock {
             Lock::Exclusive => format!(" FOR UPDATE OF {alias} NOWAIT"),
             Lock::ExclusiveOrSkip => format!(" FOR UPDATE OF {alias} SKIP LOCKED"),
+            Lock::Latest => String::new(),
             Lock::Referenced => format!(" FOR KEY SHARE OF {alias} NOWAIT"),
         }
     }

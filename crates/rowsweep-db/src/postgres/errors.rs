@@ -19,7 +19,7 @@ pub(super) fn classify(error: tokio_postgres::Error) -> Error {
         "57014" => ErrorKind::TooSlow,
         "23503" | "23001" => ErrorKind::Referenced,
         "23505" | "23P01" => ErrorKind::Duplicate,
-        "42501" => ErrorKind::Refused,
+        "42501" | "28000" | "28P01" => ErrorKind::Refused,
         "57P01" | "57P02" | "57P03" | "53300" | "25P03" => ErrorKind::Connection,
         _ if code.starts_with("08") => ErrorKind::Connection,
         _ => ErrorKind::Database,
@@ -28,6 +28,6 @@ pub(super) fn classify(error: tokio_postgres::Error) -> Error {
         kind,
         message: server.message().to_owned(),
         remedy: server.hint().map(str::to_owned),
-        native_code: Some(code.to_owned()),
+        native_codes: vec![code.to_owned()],
     }
 }

@@ -6,41 +6,15 @@ use std::time::Duration;
 
 use rowsweep_core::{Error, ErrorKind, Result};
 use tokio::runtime::Runtime;
-use tokio_postgres::config::Host;
-use tokio_postgres::{Client, Config, NoTls, Row, SimpleQueryMessage};
+use tokio_postgres::{Client, Row, SimpleQueryMessage};
 
-use super::errors::{cause, classify};
+use super::errors::classify;
+use super::target::Target;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The server sends 8 kB at a time, and waking us for each costs both sides more than the rows in it do.
 const NAP: Duration = Duration::from_millis(1);
-
-/// Where and how to connect.
-pub(super) struct Target {
-    config: Config,
-}
-
-impl Target {
-    pub fn parse(url: &str) -> Result<Self> {
-        let mut config: Config =
-            url.parse().map_err(|error| Error::usage(format!("the PostgreSQL URL is not valid: {}", cause(&error))))?;
-        if config.get_application_name().is_none() {
-            config.application_name("rowsweep");
-        }
-        Ok(Self { config })
-    }
-
-    /// The server, for people.
-    pub fn place(&self) -> String {
-        let host = match self.config.get_hosts().first() {
-            Some(Host::Tcp(name)) => name.clone(),
-            Some(Host::Unix(folder)) => folder.display().to_string(),
-            None => "no host".to_owned(),
-        };
-        format!("{host}:{}", self.config.get_ports().first().unwrap_or(&5432))
-    }
-}
 
 pub(super) struct Link {
     pub client: Client,
@@ -62,8 +36,10 @@ impl Link {
             .build()?;
         let context = format!("could not connect to PostgreSQL at {}", target.place());
         let limit = target.config.get_connect_timeout().copied().unwrap_or(CONNECT_TIMEOUT);
+        // The driver's own limit is for each host, and covers only the TCP handshake.
+        let limit = limit * target.config.get_hosts().len().max(1) as u32;
         let (client, connection) = runtime
-            .block_on(async { tokio::time::timeout(limit, target.config.connect(NoTls)).await })
+            .block_on(async { tokio::time::timeout(limit, target.config.connect(target.tls.clone())).await })
             .map_err(|_| Error::new(ErrorKind::Connection, format!("{context}: no answer in {limit:?}")))?
             .map_err(|error| classify(error).context(&context))?;
         runtime.spawn(connection);

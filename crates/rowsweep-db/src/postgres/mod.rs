@@ -5,22 +5,26 @@ mod copy_in;
 mod copy_out;
 mod dialect;
 mod errors;
-mod job_lock;
+mod lag;
 mod link;
 mod observers;
 mod session;
+mod target;
+mod tls;
 mod wal_nudger;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use rowsweep_core::{Error, Identity, Result, Table, TableName};
+use rowsweep_core::{Error, Identity, Kind, Result, Table, TableName, Value};
 use sqlparser::dialect::PostgreSqlDialect;
 
 use self::dialect::{readable, readable_name};
-use self::link::{Link, Target};
+use self::link::Link;
+use self::session::{FROZEN_CLIENT_LIMITS, lock_number};
+use self::target::Target;
 use crate::sql::list;
-use crate::{Abilities, Database, JobLock, Session, UserSql, user_sql};
+use crate::{Abilities, Database, JobLock, LagMeter, Session, UserSql, heartbeat, user_sql};
 
 pub(crate) struct Postgres {
     target: Arc<Target>,
@@ -60,6 +64,7 @@ impl Postgres {
                 _ => format!("ALTER ROLE {role} SUPERUSER"),
             }),
             triggers_fire_with_keys_off: false,
+            triggers_can_hide: false,
             blind_to_side_effects: (track_counts != "on").then(|| "track_counts is off".to_owned()),
             read_only: (standby == "t").then(|| "it is a standby".to_owned()),
             one_writer: false,
@@ -92,7 +97,34 @@ impl Database for Postgres {
     }
 
     fn lock_job(&self, table: &TableName) -> Result<Option<JobLock>> {
-        job_lock::acquire(&self.target, table)
+        // The lock belongs to a transaction, since a pooler shares sessions. Being renewed, that never looks stuck.
+        let take = format!(
+            "COMMIT; BEGIN ISOLATION LEVEL READ COMMITTED; {FROZEN_CLIENT_LIMITS} SELECT pg_try_advisory_xact_lock({})",
+            lock_number("job", table)
+        );
+        let target = self.target.clone();
+        heartbeat::hold(
+            move || Link::connect(&target).and_then(|link| link.run("BEGIN").map(|()| link)),
+            move |link| Ok(link.texts(&take)? == [["t"]]),
+        )
+    }
+
+    fn lag_meter(&self, replicas: &[String]) -> Result<Box<dyn LagMeter>> {
+        match replicas {
+            [] => Ok(Box::new(lag::Meter::new(self.target.clone()))),
+            _ => Err(Error::usage("PostgreSQL knows its own replicas, so it takes no --replica")),
+        }
+    }
+
+    fn storage(&self, kind: Kind) -> (String, Kind) {
+        match kind {
+            Kind::Decimal(precision, scale) => (format!("numeric({precision},{scale})"), kind),
+            _ => (dialect::type_of(kind).to_owned(), kind),
+        }
+    }
+
+    fn can_hold(&self, value: &Value) -> bool {
+        !matches!(value, Value::Text(text) if text.contains(&0))
     }
 
     fn hold_target(&self) -> Duration {

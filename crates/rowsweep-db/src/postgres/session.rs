@@ -10,12 +10,12 @@ use rowsweep_core::{
 use super::copy_out::Decoder;
 use super::dialect::{PostgresDialect, qualified, regclass, string};
 use super::errors::classify;
-use super::job_lock::lock_number;
-use super::link::{Link, Target};
+use super::link::Link;
+use super::target::Target;
 use super::wal_nudger::WalNudger;
 use super::{catalog, copy_in, observers};
 use crate::sql::{Dialect, Statement, double_quoted, list};
-use crate::{Access, Change, Estimate, Fate, Load, Query, Session, Sink, Transaction};
+use crate::{Access, Change, Definition, Estimate, Fate, Load, Query, Session, Sink, Transaction};
 
 /// Settings are all local to the transaction, since a pooler shares sessions. These pin how values are spelled,
 /// and turn rows that row-level security would hide into an error.
@@ -32,6 +32,11 @@ const CHANGES: &str = "SELECT schemaname, relname, n_tup_ins, n_tup_upd, n_tup_d
     WHERE n_tup_ins + n_tup_upd + n_tup_del > 0";
 
 const MANY_ROWS: u32 = 1000;
+
+/// The number of an advisory lock.
+pub(super) fn lock_number(purpose: &str, table: &TableName) -> i64 {
+    (xxhash_rust::xxh3::xxh3_64(format!("rowsweep {purpose} {table}").as_bytes()) >> 1) as i64
+}
 
 pub(super) struct PostgresSession {
     target: Arc<Target>,
@@ -137,7 +142,7 @@ impl PostgresSession {
                 sql += &format!("LOCK {} IN {mode} MODE NOWAIT;", list(tables, |table| PostgresDialect.table(table)));
             }
         }
-        for table in transaction.all_tables() {
+        for table in transaction.versioned_tables() {
             sql += &format!("SELECT {} FROM pg_class c WHERE c.oid = {};", catalog::VERSION, regclass(&table.name));
         }
         if let (Some(root), Some(_)) = (transaction.tables.first(), protocol) {
@@ -183,6 +188,16 @@ impl Session for PostgresSession {
         observers::notes(self.link()?, tables)
     }
 
+    fn define(&mut self, definition: &Definition) -> Result<()> {
+        let statement = crate::sql::definition(&PostgresDialect, &qualified(definition.table), definition);
+        let defined = self
+            .start()?
+            .run(&format!("BEGIN READ WRITE; SET LOCAL lock_timeout = '10s'; {statement}"))
+            .and_then(|()| self.commit());
+        self.rollback();
+        defined
+    }
+
     fn wait_for_batches(&mut self, root: &TableName) -> Result<()> {
         let number = lock_number("batch", root);
         let waited = self
@@ -194,13 +209,15 @@ impl Session for PostgresSession {
 
     fn begin(&mut self, transaction: &Transaction) -> Result<()> {
         let opening = self.opening(transaction);
-        let answers = self.start()?.texts(&opening).map_err(|error| match error.native_code.as_deref() {
-            Some("55P03") => Error { kind: ErrorKind::TableBusy, ..error },
-            Some("42P01") => Error::schema_changed("a table").context(error.message),
+        let answers = self.start()?.texts(&opening).map_err(|error| match error.code() {
+            "55P03" => Error { kind: ErrorKind::TableBusy, ..error },
+            "42P01" => Error::schema_changed("a table").context(error.message),
             _ => error,
         })?;
         let mut answers = answers.into_iter().flatten();
-        if let Some(changed) = transaction.all_tables().find(|table| answers.next().as_ref() != Some(&table.version)) {
+        if let Some(changed) =
+            transaction.versioned_tables().find(|table| answers.next().as_ref() != Some(&table.version))
+        {
             return Err(Error::schema_changed(&changed.name));
         }
         if answers.next().is_some_and(|locked| locked != "t") {

@@ -8,7 +8,8 @@ use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::Duration;
 
-use super::link::{Link, Target};
+use super::link::Link;
+use super::target::Target;
 
 const INTERVAL: Duration = Duration::from_millis(7);
 /// A batch that ends within this many intervals needs no help.

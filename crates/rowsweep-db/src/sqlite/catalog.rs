@@ -33,7 +33,7 @@ pub(super) fn version(connection: &Connection, table: &str) -> Result<String> {
 }
 
 pub(super) fn describe(connection: &mut Connection) -> Result<Schema> {
-    let mut schema = Schema::default();
+    let mut schema = Schema { own_name: "main".to_owned(), ..Schema::default() };
     let triggers = triggers::find(connection)?;
     let listed: Vec<(String, String, bool, bool)> = all(
         connection,
@@ -90,13 +90,16 @@ fn read_table(connection: &Connection, name: &str, without_rowid: bool, strict: 
     if without_rowid || (table.key_is_primary && !key_has_own_index) {
         table.key.iter().for_each(|&at| table.columns[at].nullable = false);
         table.locator = table.key_columns();
-        table.indexes.push(table.locator.iter().map(|column| column.name.clone()).collect());
+        table.add_index("", table.locator.iter().map(|column| Some(column.name.clone())).collect(), true);
         return Ok(table);
     }
     let is_free = |alias: &&str| !table.columns.iter().any(|column| column.name.eq_ignore_ascii_case(alias));
     match ["_rowid_", "rowid", "oid"].into_iter().find(is_free) {
         Some(alias) => {
-            table.locator = vec![Column::system("_rowsweep_rowid", Kind::Int, "INTEGER", Some(alias))];
+            // An archive table has a column for the row ids of its source.
+            let name =
+                if table.position("_rowsweep_rowid").is_some() { "_rowsweep_own_rowid" } else { "_rowsweep_rowid" };
+            table.locator = vec![Column::system(name, Kind::Int, "INTEGER", Some(alias))];
             table.columns.extend(table.locator.clone());
         }
         None => {
@@ -132,7 +135,7 @@ fn read_indexes(connection: &Connection, table: &mut Table) -> Result<bool> {
     for (index, unique, _) in &indexes {
         let parts: Vec<(Option<String>,)> =
             all(connection, "SELECT name FROM pragma_index_info(?1) ORDER BY seqno", [index])?;
-        table.add_index(parts.into_iter().map(|(name,)| name).collect(), *unique);
+        table.add_index(index, parts.into_iter().map(|(name,)| name).collect(), *unique);
     }
     Ok(indexes.iter().any(|(_, _, origin)| origin == "pk"))
 }

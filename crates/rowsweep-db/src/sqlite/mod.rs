@@ -14,14 +14,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use rowsweep_core::{Error, ErrorKind, Identity, Result, Table, TableName};
+use rowsweep_core::{Error, ErrorKind, Identity, Kind, Result, Table, TableName, Value};
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, MAIN_DB, OpenFlags, ffi};
 use sqlparser::dialect::SQLiteDialect;
 
 use self::writer::Writer;
 use crate::sql::{double_quoted, list};
-use crate::{Abilities, Database, JobLock, Session, UserSql, user_sql};
+use crate::{Abilities, Database, JobLock, LagMeter, Session, UserSql, user_sql};
 
 pub(crate) struct Sqlite {
     path: PathBuf,
@@ -50,6 +50,7 @@ impl Sqlite {
         let abilities = Abilities {
             keys_off_needs: None,
             triggers_fire_with_keys_off: true,
+            triggers_can_hide: false,
             blind_to_side_effects: None,
             read_only: read_only.then(|| "this user may not write to the file".to_owned()),
             one_writer: true,
@@ -81,11 +82,14 @@ fn classify(error: rusqlite::Error) -> Error {
         }
         _ => ErrorKind::Database,
     };
-    match error {
+    let codes = error.sqlite_extended_error_code().into_iter().flat_map(|extended| [extended, extended & 0xff]);
+    let native_codes = codes.map(|code| code.to_string()).collect();
+    let message = match error {
         // Its own wording quotes the whole statement, with every key in it.
-        rusqlite::Error::SqlInputError { msg, .. } => Error::new(kind, msg),
-        other => Error::new(kind, other.to_string()),
-    }
+        rusqlite::Error::SqlInputError { msg, .. } => msg,
+        other => other.to_string(),
+    };
+    Error { native_codes, ..Error::new(kind, message) }
 }
 
 impl Database for Sqlite {
@@ -106,6 +110,24 @@ impl Database for Sqlite {
             Some(_) => Ok(Some(Box::new(()))),
             None => job_lock::acquire(&self.path, table),
         }
+    }
+
+    fn lag_meter(&self, _replicas: &[String]) -> Result<Box<dyn LagMeter>> {
+        Err(Error::refused("SQLite has no replicas whose lag could be read").remedy("Leave out --max-lag."))
+    }
+
+    fn storage(&self, kind: Kind) -> (String, Kind) {
+        let (sql_type, stored) = match kind {
+            Kind::Bool | Kind::Int => ("INTEGER", Kind::Int),
+            Kind::Float | Kind::Double => ("REAL", Kind::Double),
+            Kind::Binary => ("BLOB", kind),
+            _ => ("TEXT", Kind::Text),
+        };
+        (sql_type.to_owned(), stored)
+    }
+
+    fn can_hold(&self, value: &Value) -> bool {
+        !matches!(value, Value::Real(real) if real.get().is_nan() || real.is_negative_zero())
     }
 
     fn hold_target(&self) -> Duration {

@@ -11,7 +11,7 @@ use super::reader::Reader;
 use super::writer::{Turn, Writer};
 use super::{catalog, classify, load};
 use crate::sql::{Statement, double_quoted};
-use crate::{Change, Estimate, Fate, Load, Query, Session, Sink, Transaction};
+use crate::{Change, Definition, Estimate, Fate, Load, Query, Session, Sink, Transaction};
 
 /// An estimate reads this many runs of this many rows, spread over the table.
 const SAMPLE_SIDE: i128 = 64;
@@ -57,7 +57,7 @@ impl SqliteSession {
         if self.checked.0 != number {
             self.checked = (number, Vec::new());
         }
-        for table in transaction.all_tables() {
+        for table in transaction.versioned_tables() {
             if !self.checked.1.contains(&table.version) {
                 if catalog::version(self.connection(), &table.name.name).map_err(classify)? != table.version {
                     return Err(Error::schema_changed(&table.name));
@@ -121,6 +121,11 @@ impl Session for SqliteSession {
         Ok(Vec::new())
     }
 
+    fn define(&mut self, definition: &Definition) -> Result<()> {
+        let statement = crate::sql::definition(&SqliteDialect, &double_quoted(&definition.table.name), definition);
+        self.reader.execute_batch(&statement).map_err(classify)
+    }
+
     fn wait_for_batches(&mut self, _root: &TableName) -> Result<()> {
         // Every batch holds the write lock. If we can't write, no batch of ours was ever open.
         match self.reader.is_readonly(rusqlite::MAIN_DB).map_err(classify)? {
@@ -131,7 +136,8 @@ impl Session for SqliteSession {
 
     fn begin(&mut self, transaction: &Transaction) -> Result<()> {
         if transaction.access.protocol().is_some() {
-            self.turn = Some(self.writer.begin(transaction.skip_triggers).map_err(classify)?);
+            self.turn =
+                Some(self.writer.begin(transaction.triggers == Some(rowsweep_core::Triggers::Skip)).map_err(classify)?);
         } else {
             self.reader.execute_batch("BEGIN").map_err(classify)?;
         }

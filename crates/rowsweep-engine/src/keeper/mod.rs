@@ -15,12 +15,18 @@ pub(crate) trait Keeper: Sync {
     fn wants_rows(&self) -> bool;
 
     /// Starts on a batch of one of the plan's families.
-    fn begin(&self, family: usize) -> Box<dyn Keeping + '_>;
+    fn begin(&self, family: usize, tables: usize) -> Result<Box<dyn Keeping + '_>>;
 }
 
 /// A keeper at work on one batch. Dropping it abandons the batch.
 pub(crate) trait Keeping {
+    /// If so, it must have all rows before they are locked. Under the lock it then only compares.
+    fn is_slow(&self) -> bool;
+
     fn put(&mut self, table: usize, rows: &Rows) -> Result<()>;
+
+    /// From here on, the application waits for the keeper.
+    fn before_locking(&mut self, proof: Proof) -> Result<()>;
 
     /// The rows so far were read ahead of the lock, and are about to come again. Those that are the same cost little.
     fn start_over(&mut self);

@@ -11,13 +11,21 @@ impl Keeper for Waiver {
         false
     }
 
-    fn begin(&self, _family: usize) -> Box<dyn Keeping + '_> {
-        Box::new(Self)
+    fn begin(&self, _family: usize, _tables: usize) -> Result<Box<dyn Keeping + '_>> {
+        Ok(Box::new(Self))
     }
 }
 
 impl Keeping for Waiver {
     fn put(&mut self, _table: usize, _rows: &Rows) -> Result<()> {
+        Ok(())
+    }
+
+    fn is_slow(&self) -> bool {
+        false
+    }
+
+    fn before_locking(&mut self, _proof: Proof) -> Result<()> {
         Ok(())
     }
 

@@ -1,11 +1,19 @@
-use rowsweep_core::{Error, ErrorKind, Result, Rows};
-use rowsweep_store::{DataFile, Proof, RunWriter};
+use parking_lot::Mutex;
+use rowsweep_core::{Checksum, Error, ErrorKind, Result, Rows};
+use rowsweep_store::{DataFile, Haste, Proof, RunWriter};
 
 use super::{Keeper, Keeping, Receipt};
 
+/// For a slow store, rows wait up to here for the read to end: the store may need a lock that the read holds.
+const WAITING_BYTES: usize = 24 << 20;
+
 /// The keeper of a move or a copy: the files are durable, were read back, decode to what the database sent, and
 /// are in the log.
-pub(crate) struct Writer<'a>(pub RunWriter<'a>);
+pub(crate) struct Writer<'a> {
+    pub run: RunWriter<'a>,
+    /// Why a batch could not be logged as undone. Until that is settled, its rows must not be taken again.
+    unsettled: Mutex<Option<Error>>,
+}
 
 struct Written {
     table: usize,
@@ -13,11 +21,37 @@ struct Written {
     file: DataFile,
 }
 
+/// A batch that was logged before its rows were locked.
+struct Logged {
+    batch: u64,
+    files: Vec<DataFile>,
+    /// For each table, the rows that the files hold, and those that the DELETE then returned.
+    archived: Vec<Checksum>,
+    deleted: Option<Vec<Checksum>>,
+}
+
 struct Writing<'a> {
-    run: &'a RunWriter<'a>,
+    writer: &'a Writer<'a>,
     family: usize,
+    haste: Haste,
+    /// Set if the store is slow.
+    checksums: Option<Vec<Checksum>>,
+    waiting: Vec<(usize, Rows)>,
     written: Vec<Written>,
     written_ahead: Vec<Written>,
+    counts: Vec<u64>,
+    logged: Option<Logged>,
+}
+
+impl<'a> Writer<'a> {
+    pub fn new(run: RunWriter<'a>) -> Self {
+        Self { run, unsettled: Mutex::default() }
+    }
+
+    /// Fails if a batch is in a doubt that the log does not show yet, once: the caller is about to settle it.
+    pub fn check_settled(&self) -> Result<()> {
+        self.unsettled.lock().take().map_or(Ok(()), Err)
+    }
 }
 
 impl Keeper for Writer<'_> {
@@ -25,39 +59,95 @@ impl Keeper for Writer<'_> {
         true
     }
 
-    fn begin(&self, family: usize) -> Box<dyn Keeping + '_> {
-        Box::new(Writing { run: &self.0, family, written: Vec::new(), written_ahead: Vec::new() })
+    fn begin(&self, family: usize, tables: usize) -> Result<Box<dyn Keeping + '_>> {
+        self.unsettled.lock().clone().map_or(Ok(()), Err)?;
+        self.run.start()?;
+        Ok(Box::new(Writing {
+            writer: self,
+            family,
+            haste: Haste::Patient,
+            checksums: self.run.store.is_slow().then(|| vec![Checksum::default(); tables]),
+            waiting: Vec::new(),
+            written: Vec::new(),
+            written_ahead: Vec::new(),
+            counts: vec![0; tables],
+            logged: None,
+        }))
+    }
+}
+
+impl Writing<'_> {
+    fn write_waiting(&mut self) -> Result<()> {
+        for (table, rows) in std::mem::take(&mut self.waiting) {
+            let digest = rows.digest();
+            let written =
+                match self.written_ahead.iter().position(|ahead| ahead.table == table && ahead.digest == digest) {
+                    Some(same) => self.written_ahead.swap_remove(same),
+                    None => {
+                        Written { table, digest, file: self.writer.run.write(self.family, table, &rows, self.haste)? }
+                    }
+                };
+            self.written.push(written);
+        }
+        Ok(())
+    }
+
+    fn log(&mut self, proof: Proof) -> Result<(u64, Vec<DataFile>)> {
+        self.write_waiting()?;
+        // From here the files must stay, even on an error: the entry may have been written all the same.
+        let files: Vec<DataFile> = self.written.drain(..).map(|written| written.file).collect();
+        Ok((self.writer.run.log_batch(self.family, proof, &files, self.haste)?, files))
     }
 }
 
 impl Keeping for Writing<'_> {
+    fn is_slow(&self) -> bool {
+        self.checksums.is_some()
+    }
+
     fn put(&mut self, table: usize, rows: &Rows) -> Result<()> {
-        let digest = rows.digest();
-        let written = match self.written_ahead.iter().position(|ahead| ahead.table == table && ahead.digest == digest) {
-            Some(same) => self.written_ahead.swap_remove(same),
-            None => Written { table, digest, file: self.run.write(self.family, table, rows)? },
-        };
-        self.written.push(written);
+        let all: Vec<usize> = (0..rows.width()).collect();
+        if let Some(Logged { deleted: Some(deleted), .. }) = &mut self.logged {
+            deleted[table].add(rows, &all);
+            return Ok(());
+        }
+        self.checksums.iter_mut().for_each(|checksums| checksums[table].add(rows, &all));
+        self.counts[table] += rows.len() as u64;
+        self.waiting.push((table, rows.clone()));
+        let may_wait =
+            self.is_slow() && self.waiting.iter().map(|(_, rows)| rows.bytes()).sum::<usize>() < WAITING_BYTES;
+        if may_wait { Ok(()) } else { self.write_waiting() }
+    }
+
+    fn before_locking(&mut self, proof: Proof) -> Result<()> {
+        if let Some(archived) = self.checksums.clone() {
+            let (batch, files) = self.log(proof)?;
+            self.logged = Some(Logged { batch, files, archived, deleted: None });
+        }
+        self.haste = Haste::Hurried;
         Ok(())
     }
 
     fn start_over(&mut self) {
-        self.written_ahead.append(&mut self.written);
+        match &mut self.logged {
+            Some(logged) => logged.deleted = Some(vec![Checksum::default(); logged.archived.len()]),
+            None => {
+                self.written_ahead.append(&mut self.written);
+                self.counts.fill(0);
+            }
+        }
     }
 
     fn receipt(&mut self, taken: &[u64], proof: Proof) -> Result<Receipt<'_>> {
-        for (table, &taken) in taken.iter().enumerate() {
-            let kept: u64 =
-                self.written.iter().filter(|written| written.table == table).map(|written| written.file.rows()).sum();
-            if kept != taken {
-                return Err(Error::database(format!(
-                    "a batch deleted {taken} rows of a table, but read {kept}, so it was rolled back"
-                )));
-            }
+        let differs = |logged: &Logged| logged.deleted.as_ref().is_some_and(|deleted| *deleted != logged.archived);
+        if self.counts != taken || self.logged.as_ref().is_some_and(differs) {
+            return Err(Error::new(ErrorKind::RowBusy, "the rows changed after they were read"));
         }
-        // From here the files must stay, even on an error: the entry may have been written all the same.
-        let files: Vec<DataFile> = self.written.drain(..).map(|written| written.file).collect();
-        let (run, batch) = (self.run, self.run.log_batch(self.family, proof, &files)?);
+        let (batch, files) = match self.logged.take() {
+            Some(logged) => (logged.batch, logged.files),
+            None => self.log(proof)?,
+        };
+        let run = &self.writer.run;
         Ok(Receipt(Box::new(move |outcome| match outcome {
             Ok(()) => {
                 run.committed(batch);
@@ -72,6 +162,10 @@ impl Keeping for Writing<'_> {
 
 impl Drop for Writing<'_> {
     fn drop(&mut self) {
-        self.written.iter().chain(&self.written_ahead).for_each(|unlogged| self.run.discard(&unlogged.file));
+        let run = &self.writer.run;
+        self.written.iter().chain(&self.written_ahead).for_each(|unlogged| run.discard(&unlogged.file));
+        if let Some(Err(error)) = self.logged.take().map(|logged| run.undone(logged.batch, &logged.files)) {
+            *self.writer.unsettled.lock() = Some(error);
+        }
     }
 }

@@ -26,12 +26,33 @@ pub(crate) fn readable(database: &dyn Database, table: &Table) -> Result<()> {
     table.unreadable.clone().map_or(Ok(()), |why| Err(Error::refused(why)))
 }
 
+pub(crate) fn writable(table: &Table) -> Result<()> {
+    table.unwritable.clone().map_or(Ok(()), |why| Err(Error::refused(why)))
+}
+
+/// Where nothing names one row, rows can only be read in one go, each by one way.
+pub(crate) fn locatable(family: &Family, rule: &Rule) -> Result<()> {
+    let needs_locator = |at: usize| match at {
+        0 => !family.links.is_empty() || rule.keep_last.is_some(),
+        _ => !family.is_leaf(at) || family.is_shared(at),
+    };
+    match family.tables.iter().enumerate().find(|(at, table)| table.locator.is_empty() && needs_locator(*at)) {
+        Some((_, table)) => Err(Error::refused(format!(
+            "{} has no key, so it can only be copied by itself, by time or --where",
+            table.name
+        ))
+        .remedy("Add a primary key.")),
+        None => Ok(()),
+    }
+}
+
 pub(crate) fn deletable(database: &dyn Database, family: &Family, rule: &Rule, protocol: Protocol) -> Result<()> {
     for (at, table) in family.tables.iter().enumerate() {
         granted(database, table, table.privileges.delete, "DELETE", "")?;
         let is_locked =
             if protocol == Protocol::KeysOn { !family.is_leaf(at) } else { at == 0 && rule.reads_other_rows() };
         granted(database, table, table.privileges.lock_rows || !is_locked, "UPDATE", ", which locking its rows needs")?;
+        writable(table)?;
         table.undeletable.clone().map_or(Ok(()), |why| Err(Error::refused(why)))?;
     }
     match &database.abilities().blind_to_side_effects {
@@ -74,7 +95,9 @@ pub(crate) fn protocol(
                     .map(|table| format!("that would also skip the deferrable unique check of {}", table.name))
             });
     let fastest = if against_keys_off.is_none() { Protocol::KeysOff } else { Protocol::KeysOn };
-    let Some(firing) = first(&[Firing::Normal, Firing::Always]) else { return Ok((fastest, None)) };
+    let Some(firing) = first(&[Firing::Normal, Firing::Always]) else {
+        return Ok((fastest, choice.filter(|&choice| abilities.triggers_can_hide && choice == Triggers::Fire)));
+    };
     match choice {
         None => Err(Error::refused(format!("this job would fire {firing}"))
             .remedy("Add --triggers fire to let triggers run, as they do for the application, or --triggers skip.")),

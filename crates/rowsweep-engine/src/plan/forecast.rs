@@ -72,7 +72,7 @@ pub(super) fn forecast(
             if plan.max_time.is_some()
                 && !plan.action.deletes()
                 && rule.keep_last.is_none()
-                && !root.has_moving_locator() =>
+                && root.locator_has_order =>
         {
             Route::ByLocator
         }
@@ -84,7 +84,7 @@ pub(super) fn forecast(
     let (mut candidates, started) = (Candidates::new(rule, root, route).sampling(most), Instant::now());
     let has_time = || is_small || started.elapsed() < budget.time;
     let (mut surveyed, mut going, mut links) = (0, 0, vec![LinkCounts::default(); family.links.len()]);
-    while surveyed < most && !candidates.is_exhausted() && has_time() {
+    while surveyed < most && !root.locator.is_empty() && !candidates.is_exhausted() && has_time() {
         // Families that refer to each other can only be judged together.
         let at_once = if family.is_entangled() { most } else { (most - surveyed).min(20_000) };
         let roots = candidates.next(connection, at_once as usize, has_time)?;

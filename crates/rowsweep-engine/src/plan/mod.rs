@@ -38,6 +38,8 @@ pub(crate) fn worker_count(database: &dyn Database, asked: Option<u16>) -> usize
 
 pub fn plan(spec: &JobSpec, database: &dyn Database, effort: Effort, control: &Control) -> Result<Planned> {
     let max_time = spec.pace.max_time.as_deref().map(parse_duration).transpose()?;
+    let max_lag = spec.pace.max_lag.as_deref().map(parse_duration).transpose()?;
+    max_lag.map(|_| database.lag_meter(&spec.pace.replica)).transpose()?;
     let mut connection = Connection::new(database, control)?;
     let schema = connection.session.describe()?;
     let table = schema.find_table(&spec.table)?;
@@ -71,6 +73,7 @@ pub fn plan(spec: &JobSpec, database: &dyn Database, effort: Effort, control: &C
         }
         false => (rowsweep_core::Protocol::KeysOn, None),
     };
+    families.iter().try_for_each(|family| checks::locatable(family, &rule))?;
     checks::plausible_times(&mut connection, &rule)?;
 
     // Triggers often update a row that many families share, such as a counter.
@@ -89,6 +92,10 @@ pub fn plan(spec: &JobSpec, database: &dyn Database, effort: Effort, control: &C
         batch_size: spec.pace.batch_size.map(|size| size as usize),
         max_rate: spec.pace.max_rate,
         max_time,
+        max_lag,
+        replicas: spec.pace.replica.clone(),
+        retries: spec.pace.retries.unwrap_or(crate::retry::DEFAULT_RETRIES),
+        skip_errors: spec.pace.skip_errors.clone(),
         families,
         forecasts: Vec::new(),
         notes: Vec::new(),

@@ -117,9 +117,11 @@ fn undeclared_relations(schema: &Schema, family: &Family) -> Vec<Note> {
             .map(|table| table.name.clone())
             .chain(parent.inherits.clone())
             .collect();
-        for child in
-            schema.tables.iter().filter(|child| child.partition_of.is_none() && child.name.schema == parent.name.schema)
-        {
+        for child in schema.tables.iter().filter(|child| {
+            child.partition_of.is_none()
+                && child.position(rowsweep_core::EXACT_COLUMN).is_none()
+                && child.name.schema == parent.name.schema
+        }) {
             for column in child
                 .columns
                 .iter()

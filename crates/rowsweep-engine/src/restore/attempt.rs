@@ -4,14 +4,14 @@ use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use rowsweep_core::{
-    Cause, Condition, Error, ErrorKind, Key, KeyMatch, Protocol, Relation, Result, Selection, TableName,
+    Cause, Checksum, Condition, Error, ErrorKind, Key, KeyMatch, Protocol, Relation, Result, Selection, TableName,
     dependency_order,
 };
 use rowsweep_db::{Lock, Query, Session};
 
 use super::batch::Verdict;
 use super::lineage::Lineage;
-use super::loader::{self, Cargo, Checksum};
+use super::loader::{self, Cargo};
 use super::pieces::Pieces;
 use crate::connection::key_place;
 use crate::presence::Presence;
@@ -40,7 +40,7 @@ impl Attempt<'_, '_, '_> {
         let mut checksums = HashMap::new();
         for of_table in self.pieces.by_table() {
             let Cargo { columns, mut chunks, mut checksum, .. } = self.cargo(&of_table, Checksum::default());
-            chunks.try_for_each(|rows| rows.map(|rows| checksum.add(&rows, &columns)))?;
+            chunks.try_for_each(|rows| rows.map(|rows| loader::add_to(&mut checksum, &rows, &columns)))?;
             checksums.insert(of_table[0], checksum);
         }
         Ok(Preparation { needs, checksums })

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rowsweep_core::{Column, Error, Result, Rows, Table};
+use rowsweep_core::{Checksum, Column, Error, Result, Rows, Table};
 use rowsweep_db::{Load, Session};
 
 /// Rows for one table.
@@ -16,15 +16,9 @@ pub(crate) struct Cargo<'a> {
     pub checksum: Checksum,
 }
 
-/// A count of rows and a sum of their hashes: the same for the same rows in any order.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) struct Checksum(u64, u128);
-
-impl Checksum {
-    pub fn add(&mut self, rows: &Rows, columns: &[Column]) {
-        let data: Vec<usize> = (0..columns.len()).filter(|&at| columns[at].is_data()).collect();
-        *self = Self(self.0 + rows.len() as u64, rows.hashes(&data).into_iter().fold(self.1, u128::wrapping_add));
-    }
+/// Adds rows that have these columns. Only their data counts.
+pub(crate) fn add_to(checksum: &mut Checksum, rows: &Rows, columns: &[Column]) {
+    checksum.add(rows, &(0..columns.len()).filter(|&at| columns[at].is_data()).collect::<Vec<_>>());
 }
 
 /// Loads tables as if at once, so that they may refer to each other.
@@ -37,7 +31,7 @@ pub(crate) fn load(session: &mut dyn Session, cargoes: Vec<Cargo>) -> Result<()>
         specs.iter().zip(chunks).map(|((table, columns, finder, _), chunks)| Load { table, columns, finder, chunks });
     let mut stored = vec![Checksum::default(); specs.len()];
     session.load(&mut loads.collect::<Vec<_>>(), &mut |at, rows| {
-        stored[at].add(&rows, &specs[at].1);
+        add_to(&mut stored[at], &rows, &specs[at].1);
         Ok(())
     })?;
     match specs.iter().zip(stored).find(|((.., sent), stored)| sent != stored) {

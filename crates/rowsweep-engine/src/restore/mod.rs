@@ -3,7 +3,7 @@
 mod attempt;
 mod batch;
 mod lineage;
-mod loader;
+pub(crate) mod loader;
 mod pieces;
 mod target;
 
@@ -22,6 +22,7 @@ use crate::connection::{Connection, lock_job};
 use crate::control::work_until_done;
 use crate::plan::worker_count;
 use crate::presence::by_shape;
+use crate::retry::{DEFAULT_RETRIES, through_outages};
 use crate::tally::Tally;
 use crate::{Control, settle};
 
@@ -45,6 +46,22 @@ pub fn restore(
     dry_run: bool,
     control: &Control,
 ) -> Result<Report> {
+    // Another attempt finds the rows of the last one there, and counts them as present.
+    let mut last: Option<Report> = None;
+    let outcome = through_outages(spec.retries.unwrap_or(DEFAULT_RETRIES), control, |_| {
+        let report = last.insert(restore_once(spec, store, database, dry_run, control)?);
+        report.failure.clone().map_or_else(|| Ok(report.clone()), Err)
+    });
+    outcome.or_else(|error| last.ok_or(error))
+}
+
+fn restore_once(
+    spec: &RestoreSpec,
+    store: &Store,
+    database: &dyn Database,
+    dry_run: bool,
+    control: &Control,
+) -> Result<Report> {
     let mut connection = Connection::new(database, control)?;
     let schema = connection.session.describe()?;
     let (state, identity) = (store.state(), database.identity());
@@ -61,7 +78,7 @@ pub fn restore(
     let into_source = state.source.as_ref().is_some_and(|source| source.is(identity));
     if into_source && !dry_run {
         let tables: Vec<_> = runs().flat_map(|run| state.shapes_of(run)).map(|shape| shape.table.clone()).collect();
-        settle::settle(database, &mut connection, store, &schema, &roots, &tables)?;
+        settle::settle(database, &mut connection, store, &schema, (&roots, None), &tables)?;
         store.tidy()?;
     }
 

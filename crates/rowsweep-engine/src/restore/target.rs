@@ -37,6 +37,7 @@ impl<'a> Target<'a> {
             })?;
             checks::readable(database, &counterpart.table)?;
             checks::granted(database, &counterpart.table, counterpart.table.privileges.insert, "INSERT", "")?;
+            checks::writable(&counterpart.table)?;
             no_value_is_dropped(store, &counterpart, &pieces)?;
             counterparts.insert(pieces[0].file.shape, counterpart);
         }
@@ -74,12 +75,7 @@ impl<'a> Target<'a> {
     }
 
     pub fn transaction(&self, tables: Vec<Arc<Table>>) -> Transaction {
-        Transaction {
-            access: Access::Load(self.protocol),
-            skip_triggers: self.triggers == Some(Triggers::Skip),
-            tables,
-            watched: Vec::new(),
-        }
+        Transaction { access: Access::Load(self.protocol), triggers: self.triggers, tables, watched: Vec::new() }
     }
 }
 

@@ -33,16 +33,27 @@ pub(super) struct Batch<'a> {
 
 impl<'a> Batch<'a> {
     /// `roots` is the first step's selection.
-    pub fn new(sweep: &'a FamilySweep<'a>, roots: Arc<[Key]>) -> Self {
+    pub fn new(sweep: &'a FamilySweep<'a>, roots: Arc<[Key]>) -> Result<Self> {
         let keeper = sweep.job.keeper;
-        let take = Take::new(sweep.family, keeper.begin(sweep.index), keeper.wants_rows());
-        Self { sweep, roots, skip_locked: false, can_shrink: false, take, locked: Vec::new(), held_for: Duration::ZERO }
+        let take = Take::new(sweep.family, keeper.begin(sweep.index, sweep.family.tables.len())?, keeper.wants_rows());
+        Ok(Self {
+            sweep,
+            roots,
+            skip_locked: false,
+            can_shrink: false,
+            take,
+            locked: Vec::new(),
+            held_for: Duration::ZERO,
+        })
     }
 
     /// Moves or purges the families. On an error nothing is committed, unless the connection was lost.
     pub fn delete(&mut self, connection: &mut Connection) -> Result<()> {
         let (sweep, plan) = (self.sweep, self.sweep.job.plan);
         let ahead = self.read_ahead(connection)?;
+        if ahead.is_some() && self.take.rows[0] == 0 {
+            return Ok(());
+        }
         connection.transact(&sweep.transaction(Access::Delete(plan.protocol)), |session| {
             let began = Instant::now();
             self.take.deadline = self.can_shrink.then(|| began + LONGEST_HOLD);
@@ -53,7 +64,7 @@ impl<'a> Batch<'a> {
             fail::fail_point!("after-take");
 
             check::nothing_dangles(session, plan, sweep.family, &taken)?;
-            if plan.protocol == Protocol::KeysOn {
+            if plan.protocol == Protocol::KeysOn || sweep.job.database.abilities().triggers_can_hide {
                 check::nothing_else_changed(session, plan, self.take.rows.iter().sum())?;
             }
             fail::fail_point!("after-check");
@@ -86,20 +97,36 @@ impl<'a> Batch<'a> {
     }
 
     fn due(&self) -> Selection {
-        self.sweep.job.plan.rule.due_among(self.sweep.family.root(), self.roots.clone())
+        let (rule, root) = (&self.sweep.job.plan.rule, self.sweep.family.root());
+        // If nothing names one row, all that are due make one batch.
+        if root.locator.is_empty() { rule.due(root) } else { rule.due_among(root, self.roots.clone()) }
     }
 
-    /// Where one writer stops all others, the files are written before the lock is taken.
+    /// Where the store is slow, or one writer stops all others, the files are written before the lock is taken.
     fn read_ahead(&mut self, connection: &mut Connection) -> Result<Option<(Read<'a>, Option<u64>)>> {
-        let job = self.sweep.job;
-        if !job.database.abilities().one_writer || !job.keeper.wants_rows() {
-            return Ok(None);
+        let (sweep, job, is_slow) = (self.sweep, self.sweep.job, self.take.keeping.is_slow());
+        if !is_slow && !(job.database.abilities().one_writer && job.keeper.wants_rows()) {
+            return self.take.keeping.before_locking(Proof::default()).map(|()| None);
         }
-        let deadline = self.can_shrink.then(|| Instant::now() + LONGEST_HOLD);
-        self.take.deadline = deadline;
-        connection.transact(&self.sweep.transaction(Access::Snapshot), |session| {
-            Ok(Some((self.take.read(session, self.due(), &HashSet::new())?, session.quiet_mark())))
-        })
+        if is_slow && self.skip_locked {
+            // What is logged ahead has to go whole, so locked roots are left out first.
+            let free = connection.transact(&sweep.transaction(Access::Delete(job.plan.protocol)), |session| {
+                self.confirm_roots(session)
+            })?;
+            (self.roots, self.skip_locked) = (free.keys.map(|free| free.keys).unwrap_or_default(), false);
+        }
+        self.take.deadline = (self.can_shrink && !is_slow).then(|| Instant::now() + LONGEST_HOLD);
+        let (read, mark, proof) = connection.transact(&sweep.transaction(Access::Snapshot), |session| {
+            Ok((
+                self.take.read(session, self.due(), &HashSet::new())?,
+                session.quiet_mark(),
+                self.proof(session, &self.due())?,
+            ))
+        })?;
+        if self.take.rows[0] > 0 {
+            self.take.keeping.before_locking(proof)?;
+        }
+        Ok(Some((read, mark)))
     }
 
     /// The roots that are still due. A DELETE checks a plain rule itself, but not the other rows that a rule reads:
@@ -116,8 +143,8 @@ impl<'a> Batch<'a> {
         )?;
         let ours: HashSet<Key> = ours.into_iter().collect();
         let due = read_keys(session, &Query::new(self.due(), &root.locator))?;
-        let confirmed: Vec<Key>;
-        (confirmed, self.locked) = due.into_iter().partition(|key| ours.contains(key));
+        let (confirmed, locked): (Vec<Key>, Vec<Key>) = due.into_iter().partition(|key| ours.contains(key));
+        self.locked.extend(locked);
         Ok(Selection::located(root, confirmed))
     }
 

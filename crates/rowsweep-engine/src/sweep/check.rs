@@ -1,7 +1,7 @@
 //! What must hold between a take and its commit.
 
-use rowsweep_core::{Action, Error, ErrorKind, Family, Plan, Result, Triggers};
-use rowsweep_db::{Query, Session};
+use rowsweep_core::{Action, Error, ErrorKind, Family, Origin, Plan, Protocol, Result, Triggers};
+use rowsweep_db::{Lock, Query, Session};
 
 use super::descend::Reached;
 use crate::connection::read_keys;
@@ -14,8 +14,10 @@ pub(super) fn nothing_dangles(session: &mut dyn Session, plan: &Plan, family: &F
     let suspect = |link: &&rowsweep_core::Link| !link.follows() || plan.triggers == Some(Triggers::Fire);
     for link in family.links.iter().filter(suspect) {
         for (_, keys) in taken.keys(link) {
+            // With no key there is no lock to wait for, and a locking scan would run into unrelated rows.
+            let latest = (link.relation.origin == Origin::ForeignKey).then_some(Lock::Latest);
             let query = Query::new(link.dependants(keys), &link.child.columns_named(&link.relation.child_columns));
-            if !read_keys(session, &query.window(0, 1))?.is_empty() {
+            if !read_keys(session, &query.window(0, 1).locking(latest))?.is_empty() {
                 return Err(Error::new(ErrorKind::Referenced, format!("{} refers to them", link.relation)));
             }
         }
@@ -23,7 +25,7 @@ pub(super) fn nothing_dangles(session: &mut dyn Session, plan: &Plan, family: &F
     Ok(())
 }
 
-/// With keys on, cascades and triggers can reach rows that we never saw. The server's own counters show them.
+/// Cascades and triggers can reach rows that we never saw. The server's own counters show them.
 pub(super) fn nothing_else_changed(session: &mut dyn Session, plan: &Plan, taken: u64) -> Result<()> {
     let changes = session.changes()?;
     let triggers_fire = plan.triggers == Some(Triggers::Fire);
@@ -36,6 +38,11 @@ pub(super) fn nothing_else_changed(session: &mut dyn Session, plan: &Plan, taken
             tables()
         ))
         .remedy("Take that table along by --with, or use --triggers skip.")),
+        false if (unseen > 0 || written) && plan.protocol == Protocol::KeysOff => Err(Error::refused(format!(
+            "a trigger that this user can't see fired on one of {}, so its batch was rolled back",
+            tables()
+        ))
+        .remedy("Add --triggers fire to let it run.")),
         false if unseen > 0 || written => {
             Err(Error::new(ErrorKind::Referenced, format!("a foreign key changed other rows, among {}", tables())))
         }

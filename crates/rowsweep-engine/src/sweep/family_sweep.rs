@@ -2,10 +2,10 @@
 
 use std::collections::HashSet;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
-use rowsweep_core::{Cause, Family, Key, Result, RowCounts, Triggers};
+use rowsweep_core::{Cause, Error, Family, Key, Result};
 use rowsweep_db::{Access, Transaction};
 
 use super::late_children::LateChildren;
@@ -19,8 +19,6 @@ use super::{Job, Unit};
 use crate::connection::Connection;
 use crate::control::work_until_done;
 
-/// How long we keep coming back to rows that are locked, once nothing else is left and none comes free.
-const LOCK_PATIENCE: Duration = Duration::from_secs(5);
 /// How often a keyless table is searched again for rows that an update moved from under us.
 const MOST_PASSES: usize = 5;
 
@@ -57,14 +55,21 @@ impl<'a> FamilySweep<'a> {
     }
 
     pub fn transaction(&self, access: Access) -> Transaction {
-        let skip_triggers = self.job.plan.triggers == Some(Triggers::Skip);
-        Transaction { access, skip_triggers, tables: self.family.tables.clone(), watched: self.family.outsiders() }
+        Transaction {
+            access,
+            triggers: self.job.plan.triggers,
+            tables: self.family.tables.clone(),
+            watched: self.family.outsiders(),
+        }
     }
 
     /// Sweeps from `cursor`, and returns where the next run should go on if time ran out.
     pub fn run(&'a self, route: Route, cursor: Option<Key>) -> Result<Option<Key>> {
         let (plan, root) = (self.job.plan, self.family.root());
         let mut workers = (0..plan.workers).map(|_| Worker::new(self)).collect::<Result<Vec<_>>>()?;
+        if root.locator.is_empty() {
+            return workers[0].sweep(vec![vec![Key::default()]], false).map(|()| None);
+        }
         if root.has_moving_locator() && !plan.action.deletes() {
             // Addresses hold only within a snapshot, and a second pass would copy rows twice.
             workers[0].connection.pin(&self.transaction(Access::Snapshot))?;
@@ -115,6 +120,7 @@ impl<'a> FamilySweep<'a> {
         work_until_done(workers, |worker| {
             let delay = self.pace.lock().delay();
             self.job.control.sleep(delay.min(self.job.time_left()))?;
+            self.job.lag.iter().try_for_each(|lag| lag.wait(self.job))?;
             self.job.control.check()?;
             if !self.job.has_time() {
                 return Ok(false);
@@ -127,7 +133,7 @@ impl<'a> FamilySweep<'a> {
 
     fn come_back(&self, workers: &mut [Worker]) -> Result<()> {
         let root = &self.family.root().name;
-        let (mut last_gain, mut pause) = (Instant::now(), Duration::from_millis(10));
+        let mut rounds_without_gain = 0;
         while !self.locked.lock().is_empty() || !self.waiting.lock().is_empty() {
             if !self.job.has_time() {
                 self.job.run_out_of_time();
@@ -135,7 +141,7 @@ impl<'a> FamilySweep<'a> {
             }
             let (before, mut locked) = (self.job.tally.rows(root), std::mem::take(&mut *self.locked.lock()));
             let all_free = locked.is_empty();
-            if last_gain.elapsed() > LOCK_PATIENCE {
+            if rounds_without_gain >= self.job.plan.retries {
                 while let Some(unit) = locked.pop()? {
                     self.stay(
                         Cause::Locked,
@@ -144,8 +150,8 @@ impl<'a> FamilySweep<'a> {
                     );
                 }
             } else if !all_free {
-                self.job.control.sleep(pause)?;
-                pause = (pause * 2).min(Duration::from_secs(1));
+                self.job.control.sleep(Duration::from_millis(10 << rounds_without_gain.min(7)))?;
+                rounds_without_gain += 1;
                 self.drain(workers, false, |_, most| locked.pop_many(most))?;
             }
             if self.locked.lock().is_empty() {
@@ -159,7 +165,7 @@ impl<'a> FamilySweep<'a> {
                 self.job.run_out_of_time();
             }
             if self.job.tally.rows(root) != before {
-                last_gain = Instant::now();
+                rounds_without_gain = 0;
             }
         }
         Ok(())
@@ -167,6 +173,11 @@ impl<'a> FamilySweep<'a> {
 
     pub fn stay(&self, cause: Cause, why: String, roots: usize) {
         self.job.tally.stay(&self.family.root().name, cause, why, roots as u64);
+        self.job.control.advance(roots as u64, 0);
+    }
+
+    pub fn skip(&self, code: &str, error: &Error, roots: usize) {
+        self.job.tally.skip(&self.family.root().name, code, &error.message, roots as u64);
         self.job.control.advance(roots as u64, 0);
     }
 
@@ -178,14 +189,8 @@ impl<'a> FamilySweep<'a> {
 
     /// Counts a batch that is done with `roots` roots.
     pub fn record(&self, take: &Take, roots: usize) {
-        let action = self.job.plan.action;
         for ((table, &rows), &time) in self.family.tables.iter().zip(&take.rows).zip(&take.times) {
-            let (archived, deleted) = (rows * u64::from(action.archives()), rows * u64::from(action.deletes()));
-            self.job.tally.add(
-                &table.name,
-                RowCounts { attempted: rows, archived, deleted, ..RowCounts::default() },
-                time,
-            );
+            self.job.tally.add(&table.name, self.job.counts(rows), time);
         }
         let taken = roots.min(take.rows[0] as usize);
         self.job.control.advance(taken as u64, take.rows.iter().sum());

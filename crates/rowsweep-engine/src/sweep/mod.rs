@@ -4,6 +4,7 @@ mod batch;
 mod check;
 pub(crate) mod descend;
 mod family_sweep;
+mod lag;
 mod late_children;
 mod pace;
 pub(crate) mod select;
@@ -16,14 +17,16 @@ mod worker;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use rowsweep_core::{Error, Family, Key, Note, Plan, Relation, Report, Result, RowCounts, Schema};
+use rowsweep_core::{Error, Family, Key, Note, Plan, Relation, Report, Result, RowCounts, Schema, TableName};
 use rowsweep_db::Database;
 use rowsweep_store::{Run, RunStart, RunWriter, Store};
 
 use self::family_sweep::FamilySweep;
+use self::lag::LagGate;
 use self::select::Route;
 use crate::connection::{Connection, lock_job};
 use crate::keeper::{Keeper, Waiver, Writer};
+use crate::retry::through_outages;
 use crate::tally::Tally;
 use crate::{Control, Planned, settle};
 
@@ -37,6 +40,7 @@ struct Job<'a> {
     keeper: &'a dyn Keeper,
     control: &'a Control,
     tally: &'a Tally,
+    lag: Option<LagGate>,
     started: Instant,
     out_of_time: AtomicBool,
 }
@@ -53,6 +57,51 @@ impl Job<'_> {
     /// Notes that work was left undone.
     fn run_out_of_time(&self) {
         self.out_of_time.store(true, Ordering::Relaxed);
+    }
+
+    /// Finds out what earlier runs, or this one before an outage, really committed.
+    fn settle(
+        &self,
+        planned: &Planned,
+        writer: Option<&Writer>,
+        tables: &[TableName],
+        after_outage: bool,
+    ) -> Result<()> {
+        if let Some(writer) = writer {
+            let store = writer.run.store;
+            if after_outage {
+                let _ = writer.check_settled();
+                writer.run.start_again()?;
+            }
+            let (mut connection, root) =
+                (Connection::new(self.database, self.control)?, std::slice::from_ref(&self.plan.rule.table.name));
+            settle::settle(
+                self.database,
+                &mut connection,
+                store,
+                &planned.schema,
+                (root, Some(&self.tally.job.id)),
+                tables,
+            )?;
+            // Otherwise a job that keeps dying would leave another copy of its rows each time.
+            store.tidy()?;
+        }
+        for table in tables.iter().filter(|_| after_outage) {
+            let taken = match writer {
+                // A copy starts from the beginning, and what it had copied gives way.
+                Some(_) if !self.plan.action.deletes() => 0,
+                Some(writer) => writer.run.rows_taken(table),
+                None => self.tally.rows(table).deleted,
+            };
+            self.tally.recount(table, self.counts(taken));
+        }
+        Ok(())
+    }
+
+    fn counts(&self, rows: u64) -> RowCounts {
+        let (archived, deleted) =
+            (rows * u64::from(self.plan.action.archives()), rows * u64::from(self.plan.action.deletes()));
+        RowCounts { attempted: rows, archived, deleted, ..RowCounts::default() }
     }
 
     fn sweep_families(&self, planned: &Planned, store: Option<&Store>) -> Result<()> {
@@ -81,23 +130,27 @@ pub fn sweep(planned: &Planned, database: &dyn Database, store: Option<&Store>, 
     let (tally, started) = (Tally::new(&root.name, plan.action.name()), Instant::now());
     let tables: Vec<_> = plan.families.iter().rev().flat_map(|family| &family.tables).cloned().collect();
     tables.iter().for_each(|table| tally.add(&table.name, RowCounts::default(), Duration::ZERO));
-    if let Some(store) = store {
-        let names: Vec<_> = tables.iter().map(|table| table.name.clone()).collect();
-        let mut connection = Connection::new(database, control)?;
-        settle::settle(database, &mut connection, store, &planned.schema, std::slice::from_ref(root), &names)?;
-        // Otherwise a job that keeps dying would leave another copy of its rows each time.
-        store.tidy()?;
-    }
     control.expect(plan.forecasts.iter().map(|forecast| forecast.due.rows).sum());
-
-    let writer = store.map(|store| Writer(RunWriter::new(store, run_start(plan, &planned.schema, &tally))));
+    let names: Vec<_> = tables.iter().map(|table| table.name.clone()).collect();
+    let writer = store.map(|store| Writer::new(RunWriter::new(store, run_start(plan, &planned.schema, &tally))));
     let keeper: &dyn Keeper = writer.as_ref().map_or(&Waiver, |writer| writer);
-    let job = Job { plan, database, keeper, control, tally: &tally, started, out_of_time: AtomicBool::new(false) };
-    let mut outcome = job.sweep_families(planned, store);
-    if let Some((Writer(run), store)) = writer.as_ref().zip(store) {
-        let ended = run.end(tally.report(false, outcome.clone().err()).job.status);
+    let lag = plan
+        .max_lag
+        .map(|most| database.lag_meter(&plan.replicas).map(|meter| LagGate::new(most, meter)))
+        .transpose()?;
+    let job = Job { plan, database, keeper, control, tally: &tally, lag, started, out_of_time: AtomicBool::new(false) };
+
+    let mut outcome = through_outages(plan.retries, control, |after_outage| {
+        job.settle(planned, writer.as_ref(), &names, after_outage)?;
+        job.sweep_families(planned, store)?;
+        writer.iter().try_for_each(Writer::check_settled)
+    });
+    if let Some(Writer { run, .. }) = &writer {
+        let (status, retries) =
+            (tally.report(false, outcome.clone().err()).job.status, if outcome.is_ok() { plan.retries } else { 0 });
+        let ended = through_outages(retries, control, |_| run.end(status));
         fail::fail_point!("after-end");
-        outcome = outcome.and(ended.and_then(|()| store.tidy()));
+        outcome = outcome.and(ended.and_then(|()| through_outages(retries, control, |_| run.store.tidy())));
     }
 
     plan.notes.iter().filter(|note| note.code == "undated").for_each(|note| tally.note(note.clone()));

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 /// Small enough to be harmless whatever its families weigh.
 const FIRST_SIZE: usize = 64;
-const MOST_ROOTS: usize = 100_000;
+const MOST_ROOTS: usize = 50_000;
 const MOST_BYTES: f64 = (24 << 20) as f64;
 /// Under `--max-rate`, a batch is at most this many seconds' worth, so that the load is even.
 const RATE_SLICE: f64 = 0.25;

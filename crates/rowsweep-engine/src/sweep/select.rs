@@ -29,11 +29,11 @@ impl Route {
     /// `indexed` and `share` are what the database expects of the rule.
     pub fn choose(rule: &Rule, root: &Table, indexed: bool, share: f64) -> Self {
         let time_is_indexed = rule.age().is_some_and(|age| root.is_indexed(&[age.clock.column.name]));
-        let sparse = share < DENSE || root.has_moving_locator();
+        let sparse = share < DENSE || !root.locator_has_order;
         match () {
             () if rule.keep_last.is_some() => Self::AtOnce,
             () if sparse && time_is_indexed => Self::ByTime,
-            () if sparse && indexed || root.has_moving_locator() => Self::AtOnce,
+            () if sparse && indexed || !root.locator_has_order => Self::AtOnce,
             () => Self::ByLocator,
         }
     }

@@ -15,7 +15,7 @@ const LARGE_BYTES: usize = 4 << 20;
 
 pub(crate) struct Take<'a> {
     family: &'a Family,
-    keeping: Box<dyn Keeping + 'a>,
+    pub keeping: Box<dyn Keeping + 'a>,
     wants_rows: bool,
     /// For each table.
     pub rows: Vec<u64>,

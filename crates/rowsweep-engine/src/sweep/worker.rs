@@ -4,7 +4,7 @@
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
-use rowsweep_core::{Cause, Error, ErrorKind, Key, Note, Result, Role, RowCounts};
+use rowsweep_core::{Cause, Error, ErrorKind, Key, Note, Recovery, Result, Role, RowCounts};
 use rowsweep_db::Access;
 
 use super::Unit;
@@ -36,23 +36,39 @@ impl<'a> Worker<'a> {
         while let Some((mut units, failures)) = stack.pop() {
             self.sweep.job.control.check()?;
             let Err(error) = self.attempt(&mut units, in_order, failures > 0) else { continue };
+            let plan = self.sweep.job.plan;
+            let skipped_as = error
+                .native_codes
+                .iter()
+                .find(|code| plan.skip_errors.iter().any(|skip| skip.trim().eq_ignore_ascii_case(code)));
+            let retries = match error.kind.recovery() {
+                // A lock timeout that fires late is reported as a cancelled statement, so even those get another try.
+                Recovery::RetryBatch if error.kind != ErrorKind::TooSlow || units.len() == 1 => {
+                    RETRIES.min(plan.retries)
+                }
+                Recovery::RetryBatch => 0,
+                Recovery::SkipRows if skipped_as.is_some() => 0,
+                _ => return Err(self.fail(&units, error)),
+            };
             match error.kind {
                 ErrorKind::Referenced => self.clean_batches = 0,
-                ErrorKind::RowBusy => {}
-                ErrorKind::TooSlow if units.len() > 1 => self.sweep.pace.lock().shrink_below(units.len()),
-                // A lock timeout that fires late is reported as a cancelled statement.
-                ErrorKind::TooSlow if failures < RETRIES => {}
-                _ => return Err(self.fail(&units, error)),
+                ErrorKind::TooSlow => self.sweep.pace.lock().shrink_below(units.len()),
+                _ => {}
             }
-            if failures < RETRIES && (error.kind != ErrorKind::TooSlow || units.len() == 1) {
+            // A check that fails leads to a survey, which is no retry that the user could turn off.
+            if failures < retries.max(u32::from(error.kind == ErrorKind::Referenced)) {
                 stack.push((units, failures + 1));
             } else if units.len() > 1 {
                 let later = units.split_off(units.len() / 2);
-                stack.extend([(later, RETRIES), (units, RETRIES)]);
+                stack.extend([(later, failures), (units, failures)]);
+            } else if let Some(code) = skipped_as {
+                self.sweep.skip(code, &error, units.concat().len());
             } else if error.kind == ErrorKind::RowBusy {
                 units.into_iter().try_for_each(|unit| self.sweep.locked.lock().push(unit))?;
-            } else {
+            } else if error.kind == ErrorKind::Referenced {
                 self.sweep.stay(Cause::Referenced, format!("{}.", error.message), units.concat().len());
+            } else {
+                return Err(self.fail(&units, error));
             }
         }
         Ok(())
@@ -75,19 +91,23 @@ impl<'a> Worker<'a> {
             self.set_aside_held(units, in_order)?;
         }
         let roots = units.concat();
-        let mut batch = Batch::new(sweep, roots.as_slice().into());
+        if roots.is_empty() {
+            // Held roots cost next to nothing, so a long run of them is passed in ever larger steps.
+            let measure = Measure { roots: selected, rows: 0, bytes: 0, held_for: started.elapsed() };
+            sweep.pace.lock().observe(measure, selected, started, job.database.hold_target());
+            return Ok(());
+        }
+        let mut batch = Batch::new(sweep, roots.as_slice().into())?;
         batch.can_shrink = units.len() > 1;
         batch.skip_locked = has_failed && sweep.family.root().privileges.lock_rows;
         match job.plan.action.deletes() {
-            _ if roots.is_empty() => batch.held_for = started.elapsed(),
             true => batch.delete(&mut self.connection)?,
             false => batch.copy(&mut self.connection)?,
         }
         let done = roots.len() - batch.locked.len();
         std::mem::take(&mut batch.locked).into_iter().try_for_each(|root| sweep.locked.lock().push(vec![root]))?;
         sweep.record(&batch.take, done);
-        // Held roots cost next to nothing, so only a batch of nothing else may count them.
-        let roots = if roots.is_empty() { selected } else { roots.len() };
+        let roots = roots.len();
         let measure =
             Measure { roots, rows: batch.take.rows.iter().sum(), bytes: batch.take.bytes, held_for: batch.held_for };
         sweep.pace.lock().observe(measure, selected, started, job.database.hold_target());

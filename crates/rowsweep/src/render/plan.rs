@@ -67,14 +67,14 @@ fn branch<'a>(
     }
 }
 
-pub fn question(plan: &Plan, store: Option<&str>) -> String {
+pub fn question(plan: &Plan) -> String {
     let counts = plan
         .forecasts
         .iter()
         .flat_map(|forecast| forecast.relations.iter().map(|relation| relation.count).chain([forecast.going]));
     let rows = counts.fold(Count::default(), |sum, count| sum + count);
-    match store {
-        Some(store) => format!("Archive {rows} rows to {store}, and delete them?"),
-        None => format!("Delete {rows} rows for good, with no copy?"),
+    match plan.action.archives() {
+        true => format!("Archive {rows} rows, and delete them?"),
+        false => format!("Delete {rows} rows for good, with no copy?"),
     }
 }

@@ -2,13 +2,17 @@
 
 use std::fs;
 
-use crate::support::{Engine, World, files_under, on_every_engine, shared};
+use crate::support::{Engine, World, files_under, numbers, on_every_engine, shared};
 
 on_every_engine!(every_pitfall, chinook);
 
 fn every_pitfall(engine: Engine) {
     let Some(folder) = shared("cases") else { return };
-    let prefix = if engine == Engine::Sqlite { "sqlite-" } else { "postgres-" };
+    let prefix = match engine {
+        Engine::Sqlite => "sqlite-",
+        Engine::MariaDb | Engine::MySql => "mysql-",
+        _ => "postgres-",
+    };
     let mut files = files_under(&folder);
     files.retain(|file| file.file_name().unwrap().to_string_lossy().starts_with(prefix));
     assert!(!files.is_empty());
@@ -19,6 +23,14 @@ fn every_pitfall(engine: Engine) {
         if sql.contains("numeric(5,-2)") && world.db.postgres_version() < 15 {
             continue;
         }
+        // MariaDB has tables of numbers built in.
+        let sql = if engine == Engine::MySql {
+            sql.replace("seq_1_to_600", &format!("(SELECT i AS seq FROM {}) AS s", numbers(600)))
+        } else {
+            sql
+        };
+        // MySQL takes no surrogates in the first place.
+        let sql = if engine == Engine::MySql { sql.replace("EDA0BC", "E282AC").replace("EDBDB5", "") } else { sql };
         world.db.execute(&sql);
         let header = |name: &str| sql.lines().find_map(|line| line.strip_prefix(&format!("-- {name}: "))).unwrap();
         world.round_trip(header("run"), header("exit").parse().unwrap(), header("left"));
@@ -31,6 +43,9 @@ fn chinook(engine: Engine) {
     let (invoice, line, date) = if engine == Engine::Sqlite {
         fs::write(world.db.url(), fs::read(folder.join("chinook.sqlite")).unwrap()).unwrap();
         ("Invoice", "InvoiceLine", "InvoiceDate")
+    } else if engine.is_mysql() {
+        world.db.execute(fs::read_to_string(folder.join("mysql.sql")).unwrap().split_once("USE `Chinook`;").unwrap().1);
+        ("Invoice", "InvoiceLine", "InvoiceDate")
     } else {
         world
             .db
@@ -40,8 +55,8 @@ fn chinook(engine: Engine) {
     let old = format!("{invoice} --before 2023-01-01 --by {date}");
     assert_eq!(world.move_(&old).exits(3).errors(), [format!("{invoice} referenced 166")]);
     world.round_trip(&format!("{old} --with {line}"), 0, &format!("{invoice}=246, {line}=1331"));
-    world.round_trip("employee --all --with-all --batch-size 2", 0, &format!("employee=0, customer=0, {line}=0"));
-    world.round_trip("artist --all --with-all", 0, "artist=0, track=0");
+    world.round_trip("employee --all --with-all --batch-size 2", 0, &format!("{invoice}=0, {line}=0"));
+    world.round_trip("artist --all --with-all", 0, &format!("{invoice}=412, {line}=0"));
 }
 
 fn sample(engine: Engine, folder: &str, scripts: [&str; 2]) -> Option<World> {

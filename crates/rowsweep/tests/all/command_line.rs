@@ -20,7 +20,7 @@ fn the_demo_goes_out_and_back_and_overwrites_nothing() {
 #[test]
 fn deleting_needs_a_yes_and_a_dry_run_changes_nothing() {
     let world = World::new(Engine::Sqlite, SHOP);
-    world.run(&format!("move DB {OLD_ORDERS} --to store")).exits(1).says("Add --yes").says("└─ lines");
+    world.run(&format!("move DB {OLD_ORDERS} --to store")).exits(1).says("Add --yes").says("└─ items");
     world.run(&format!("purge DB {OLD_ORDERS}")).exits(1);
     world.run(&format!("purge DB {OLD_ORDERS} --yes --dry-run")).exits(0).says("purge from");
     world.run(&format!("move DB {OLD_ORDERS} --to store --yes --dry-run")).exits(0).says("75% of the table");
@@ -30,7 +30,7 @@ fn deleting_needs_a_yes_and_a_dry_run_changes_nothing() {
 #[test]
 fn the_report_has_its_fixed_fields() {
     let world = World::new(Engine::Postgres, SHOP);
-    let ran = world.move_(OLD_ORDERS).exits(0).says("VACUUM lines, orders");
+    let ran = world.move_(OLD_ORDERS).exits(0).says("VACUUM items, orders");
     let report: serde_json::Value = serde_json::from_str(&ran.stdout).unwrap();
     for (part, fields) in [
         (&report["job"], "id name status worker created_by started_at ended_at duration_seconds stopped_by"),
@@ -40,9 +40,9 @@ fn the_report_has_its_fixed_fields() {
     ] {
         fields.split(' ').for_each(|field| assert!(part.get(field).is_some(), "{field} is not in {part}"));
     }
-    assert_eq!([&report["tables"][1]["schema"], &report["tables"][1]["table"]], ["public", "lines"]);
+    assert_eq!([&report["tables"][1]["schema"], &report["tables"][1]["table"]], ["public", "items"]);
     assert_eq!((&report["success_rate"], ran.rows("attempted"), ran.stderr.as_str()), (&1.0.into(), 18, ""));
-    world.run("show DB").exits(0).says("lines(order_id)");
+    world.run("show DB").exits(0).says("items(order_id)");
 }
 
 #[test]

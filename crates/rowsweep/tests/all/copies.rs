@@ -1,6 +1,8 @@
 //! Each source row shows once, however it came to be archived twice.
 
-use crate::support::{Database, Engine, OLD_ORDERS, SHOP, World, files_under, on_every_engine};
+use crate::support::{
+    Database, Engine, OLD_ORDERS, SHOP, World, files_under, on_every_engine, where_keyless_rows_move,
+};
 
 on_every_engine!(
     a_copy_gives_way_to_a_move,
@@ -8,10 +10,11 @@ on_every_engine!(
     restoring_and_moving_again_repeats_nothing,
     commits_that_a_failover_undid_are_noticed,
     failed_attempts_do_not_pile_up,
-    keyless_rows_match_by_count,
     an_interrupted_restore_is_settled,
     an_undone_batch_is_noticed_though_every_root_changed,
 );
+
+where_keyless_rows_move!(keyless_rows_match_by_count);
 
 fn counts(world: &World, table: &str) -> [u64; 3] {
     ["rows", "copies", "hidden"].map(|count| world.shown(table, count))
@@ -24,12 +27,12 @@ fn a_copy_gives_way_to_a_move(engine: Engine) {
     world.copy(OLD_ORDERS).exits(0);
     assert_eq!(counts(&world, "orders"), [6, 6, 0]);
 
-    world.db.execute("UPDATE orders SET note = 'changed' WHERE id = 2; DELETE FROM lines WHERE id = 30");
+    world.db.execute("UPDATE orders SET note = 'changed' WHERE id = 2; DELETE FROM items WHERE id = 30");
     world.move_(OLD_ORDERS).exits(0);
-    assert_eq!([counts(&world, "orders"), counts(&world, "lines")], [[6, 0, 1], [12, 1, 0]]);
+    assert_eq!([counts(&world, "orders"), counts(&world, "items")], [[6, 0, 1], [12, 1, 0]]);
     world.restore().exits(0);
     assert_eq!(world.db.query("SELECT note FROM orders WHERE id = 2"), ["changed"]);
-    assert_eq!(world.db.count("lines"), 16);
+    assert_eq!(world.db.count("items"), 16);
 }
 
 fn a_reused_key_is_another_row(engine: Engine) {
@@ -40,8 +43,8 @@ fn a_reused_key_is_another_row(engine: Engine) {
     assert_eq!(counts(&world, "orders"), [7, 0, 0]);
 
     // The later one is restored, so the earlier one's lines would join a stranger.
-    assert_eq!(world.restore().exits(3).errors(), ["lines conflict 2", "orders conflict 1"]);
-    assert_eq!(world.db.count("lines WHERE order_id = 1"), 0);
+    assert_eq!(world.restore().exits(3).errors(), ["items conflict 2", "orders conflict 1"]);
+    assert_eq!(world.db.count("items WHERE order_id = 1"), 0);
     world.move_(OLD_ORDERS).exits(0);
     assert_eq!(counts(&world, "orders"), [7, 0, 0]);
 }
@@ -49,25 +52,25 @@ fn a_reused_key_is_another_row(engine: Engine) {
 fn restoring_and_moving_again_repeats_nothing(engine: Engine) {
     let world = World::new(engine, SHOP);
     for _ in 0..3 {
-        world.round_trip(&format!("{OLD_ORDERS} --batch-size 4"), 0, "orders=2, lines=4");
-        assert_eq!([counts(&world, "orders"), counts(&world, "lines")], [[6, 6, 0], [12, 12, 0]]);
+        world.round_trip(&format!("{OLD_ORDERS} --batch-size 4"), 0, "orders=2, items=4");
+        assert_eq!([counts(&world, "orders"), counts(&world, "items")], [[6, 6, 0], [12, 12, 0]]);
     }
 }
 
 fn commits_that_a_failover_undid_are_noticed(engine: Engine) {
     let world = World::new(
         engine,
-        &format!("{SHOP} CREATE TABLE o AS SELECT * FROM orders; CREATE TABLE l AS SELECT * FROM lines"),
+        &format!("{SHOP} CREATE TABLE o AS SELECT * FROM orders; CREATE TABLE l AS SELECT * FROM items"),
     );
     let arguments = format!("{OLD_ORDERS} --batch-size 2 --workers 1");
     world.move_(&arguments).exits(0);
     // The new primary lacks the last two batches, and the application has gone on with it.
     world.db.execute(
-        "INSERT INTO orders SELECT * FROM o WHERE id BETWEEN 3 AND 6; INSERT INTO lines SELECT * FROM l WHERE order_id BETWEEN 3 AND 6;
+        "INSERT INTO orders SELECT * FROM o WHERE id BETWEEN 3 AND 6; INSERT INTO items SELECT * FROM l WHERE order_id BETWEEN 3 AND 6;
          UPDATE orders SET note = 'later' WHERE id = 3; DELETE FROM orders WHERE id = 6",
     );
     assert_eq!(world.move_(&arguments).exits(0).rows("deleted"), 9);
-    assert_eq!([counts(&world, "orders"), counts(&world, "lines")], [[6, 0, 1], [12, 0, 0]]);
+    assert_eq!([counts(&world, "orders"), counts(&world, "items")], [[6, 0, 1], [12, 0, 0]]);
 }
 
 fn failed_attempts_do_not_pile_up(engine: Engine) {
@@ -115,14 +118,14 @@ fn an_interrupted_restore_is_settled(engine: Engine) {
         world.move_(&format!("{OLD_ORDERS} --batch-size 2")).exits(0);
         world.start("restore store --to DB --workers 1", &format!("{point}=1*off->panic")).wait().was_killed();
         assert!(world.move_(OLD_ORDERS).exits(0).rows("deleted") > 0);
-        assert_eq!([counts(&world, "orders"), counts(&world, "lines")], [[6, 0, 0], [12, 0, 0]]);
+        assert_eq!([counts(&world, "orders"), counts(&world, "items")], [[6, 0, 0], [12, 0, 0]]);
     }
 }
 
 fn an_undone_batch_is_noticed_though_every_root_changed(engine: Engine) {
     let world = World::new(engine, SHOP);
     world.start_move(OLD_ORDERS, "before-commit=panic").wait().was_killed();
-    world.db.execute("UPDATE orders SET note = 'later'; UPDATE lines SET qty = 9");
+    world.db.execute("UPDATE orders SET note = 'later'; UPDATE items SET qty = 9");
     world.move_(OLD_ORDERS).exits(0);
     assert_eq!(counts(&world, "orders"), [6, 0, 6]);
 }

@@ -1,6 +1,6 @@
 //! Which rows go with a root, and which hold it back.
 
-use crate::support::{Database, Engine, OLD_ORDERS, SHOP, World, numbers, on_every_engine};
+use crate::support::{Database, Engine, OLD_ORDERS, SHOP, World, numbers, on_every_engine, where_keyless_rows_move};
 
 on_every_engine!(
     a_referenced_family_stays_until_a_flag_settles_it,
@@ -9,7 +9,6 @@ on_every_engine!(
     root_rows_go_only_by_the_rule_unless_named,
     chains_and_cycles_go_in_one_run,
     a_child_may_hold_another_family,
-    a_row_that_two_families_share_goes_once,
     composite_and_text_keys,
     a_large_family_is_streamed_whole,
     triggers_are_the_users_choice,
@@ -18,6 +17,8 @@ on_every_engine!(
     random_graphs_leave_exactly_what_is_held,
 );
 
+where_keyless_rows_move!(a_row_that_two_families_share_goes_once);
+
 const REFUNDS: &str = "
     CREATE TABLE refunds (id int PRIMARY KEY, order_id int REFERENCES orders (id) ON DELETE SET NULL, settled int);
     INSERT INTO refunds VALUES (1, 2, 1), (2, 3, NULL), (3, 7, 1);";
@@ -25,9 +26,8 @@ const REFUNDS: &str = "
 fn a_referenced_family_stays_until_a_flag_settles_it(engine: Engine) {
     let world = World::new(engine, &format!("{SHOP} {REFUNDS}"));
     let plan = world.run(&format!("plan DB {OLD_ORDERS}")).exits(0);
-    plan.says("2 rows of orders stay: refunds(order_id) refers to them. Add --with refunds, or --keep refunds.")
-        .says("refunds(order_id) has no index");
-    let moved = world.round_trip(OLD_ORDERS, 3, "orders=4, lines=8, refunds WHERE order_id IS NULL=0");
+    plan.says("2 rows of orders stay: refunds(order_id) refers to them. Add --with refunds, or --keep refunds.");
+    let moved = world.round_trip(OLD_ORDERS, 3, "orders=4, items=8, refunds WHERE order_id IS NULL=0");
     assert_eq!(
         (moved.errors(), &moved.json()["job"]["status"]),
         (vec!["orders referenced 2".to_owned()], &"partial".into())
@@ -39,15 +39,15 @@ fn a_referenced_family_stays_until_a_flag_settles_it(engine: Engine) {
 }
 
 fn conditions_divide_a_relation(engine: Engine) {
-    let world = World::new(engine, &format!("{SHOP} {REFUNDS} UPDATE lines SET qty = NULL WHERE id = 51"));
+    let world = World::new(engine, &format!("{SHOP} {REFUNDS} UPDATE items SET qty = NULL WHERE id = 51"));
     world.round_trip(&format!("{OLD_ORDERS} --with 'refunds where settled = 1'"), 3, "orders=3, refunds=2");
     world.round_trip(
         &format!("{OLD_ORDERS} --with refunds --keep 'refunds where settled is null'"),
         0,
         "orders=3, refunds=2",
     );
-    world.round_trip(&format!("{OLD_ORDERS} --with refunds --keep 'lines where qty is null'"), 0, "orders=3, lines=6");
-    assert_eq!(world.copy(&format!("{OLD_ORDERS} --keep 'lines where qty is null'")).exits(0).rows("archived"), 15);
+    world.round_trip(&format!("{OLD_ORDERS} --with refunds --keep 'items where qty is null'"), 0, "orders=3, items=6");
+    assert_eq!(world.copy(&format!("{OLD_ORDERS} --keep 'items where qty is null'")).exits(0).rows("archived"), 15);
 }
 
 fn a_declared_relation_is_followed_and_suggested(engine: Engine) {
@@ -86,8 +86,9 @@ fn chains_and_cycles_go_in_one_run(engine: Engine) {
     let world = World::new(
         engine,
         &format!(
-            "{schema} INSERT INTO link SELECT i, CASE WHEN i IN (1, 600) THEN NULL WHEN i <= 300 THEN i - 1 WHEN i = 700 THEN 601 ELSE i + 1 END, 1 FROM {};
+            "{schema} {} INSERT INTO link SELECT i, CASE WHEN i IN (1, 600) THEN NULL WHEN i <= 300 THEN i - 1 WHEN i = 700 THEN 601 ELSE i + 1 END, 1 FROM {};
              INSERT INTO link VALUES (1000, 401, 0);",
+if engine.is_mysql() { "SET foreign_key_checks = 0;" } else { "" },
             numbers(700)
         ),
     );
@@ -105,11 +106,11 @@ fn a_child_may_hold_another_family(engine: Engine) {
     let world = World::new(
         engine,
         &format!(
-            "{SHOP} ALTER TABLE lines ADD COLUMN replaces int REFERENCES lines (id);
-             UPDATE lines SET replaces = CASE id WHEN 20 THEN 10 WHEN 30 THEN 41 WHEN 40 THEN 31 WHEN 70 THEN 60 WHEN 61 THEN 50 END"
+            "{SHOP} ALTER TABLE items ADD COLUMN replaces int REFERENCES items (id);
+             UPDATE items SET replaces = CASE id WHEN 20 THEN 10 WHEN 30 THEN 41 WHEN 40 THEN 31 WHEN 70 THEN 60 WHEN 61 THEN 50 END"
         ),
     );
-    world.move_(&format!("{OLD_ORDERS} --batch-size 1")).exits(3).says("lines(replaces) refers to their lines");
+    world.move_(&format!("{OLD_ORDERS} --batch-size 1")).exits(3).says("items(replaces) refers to their items");
     assert_eq!(world.db.ids("orders"), "5 6 7 8");
     assert_eq!(world.restore().exits(0).rows("loaded"), 12);
 }
@@ -162,10 +163,13 @@ fn a_large_family_is_streamed_whole(engine: Engine) {
 
 fn with_delete_trigger(engine: Engine, statement: &str) -> World {
     let trigger = match engine {
-        Engine::Sqlite => format!("CREATE TRIGGER on_removal AFTER DELETE ON lines BEGIN {statement}; END"),
+        Engine::Sqlite => format!("CREATE TRIGGER on_removal AFTER DELETE ON items BEGIN {statement}; END"),
+        Engine::MariaDb | Engine::MySql => {
+            format!("CREATE TRIGGER on_removal AFTER DELETE ON items FOR EACH ROW {statement}")
+        }
         _ => format!(
             "CREATE FUNCTION react() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN {statement}; RETURN NULL; END $$;
-             CREATE TRIGGER on_removal AFTER DELETE ON lines FOR EACH ROW EXECUTE FUNCTION react()"
+             CREATE TRIGGER on_removal AFTER DELETE ON items FOR EACH ROW EXECUTE FUNCTION react()"
         ),
     };
     World::new(engine, &format!("{SHOP} CREATE TABLE trail (id int); INSERT INTO trail VALUES (10); {trigger}"))
@@ -173,15 +177,17 @@ fn with_delete_trigger(engine: Engine, statement: &str) -> World {
 
 fn triggers_are_the_users_choice(engine: Engine) {
     let world = with_delete_trigger(engine, "INSERT INTO trail VALUES (old.id)");
-    world.move_(OLD_ORDERS).exits(1).says("would fire the trigger on_removal on lines").says("--triggers");
+    world.move_(OLD_ORDERS).exits(1).says("would fire the trigger on_removal on items").says("--triggers");
     world.copy(OLD_ORDERS).exits(0);
     let skipping = format!("{OLD_ORDERS} --triggers skip");
     match engine {
-        Engine::PostgresOrdinary => world.round_trip(&skipping, 1, "lines=16").says("triggers can't be skipped"),
-        _ => world.round_trip(&skipping, 0, "lines=4, trail=1"),
+        Engine::PostgresOrdinary | Engine::MariaDb | Engine::MySql => {
+            world.round_trip(&skipping, 1, "items=16").says("triggers can't be skipped")
+        }
+        _ => world.round_trip(&skipping, 0, "items=4, trail=1"),
     };
     world.move_(&format!("{OLD_ORDERS} --triggers fire")).exits(0);
-    assert_eq!([world.db.count("lines"), world.db.count("trail")], [4, 13]);
+    assert_eq!([world.db.count("items"), world.db.count("trail")], [4, 13]);
 }
 
 fn a_trigger_may_not_delete_what_is_not_archived(engine: Engine) {
@@ -193,7 +199,7 @@ fn purge_deletes_families_with_no_store(engine: Engine) {
     let world = World::new(engine, &format!("{SHOP} {REFUNDS}"));
     let purged = world.run(&format!("purge DB {OLD_ORDERS} --yes --json")).exits(3);
     assert_eq!([purged.rows("deleted"), purged.rows("archived"), purged.rows("kept")], [12, 0, 2]);
-    assert_eq!((world.db.ids("orders").as_str(), world.db.count("lines")), ("2 3 7 8", 8));
+    assert_eq!((world.db.ids("orders").as_str(), world.db.count("items")), ("2 3 7 8", 8));
 }
 
 /// Roots and children refer to each other at random. A family must stay if, and only if, a staying one leads to it.

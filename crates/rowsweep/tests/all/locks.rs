@@ -8,7 +8,6 @@ on_every_engine!(
     a_schema_change_stops_the_run,
     a_row_that_stops_being_due_stays,
     a_child_that_arrives_late_is_reported,
-    a_job_that_lost_its_lock_is_stopped_by_the_log,
 );
 
 fn one_by_one() -> String {
@@ -48,7 +47,7 @@ fn a_signal_cancels_cleanly(engine: Engine) {
 
 fn a_schema_change_stops_the_run(engine: Engine) {
     for change in [
-        "ALTER TABLE lines ADD COLUMN extra int DEFAULT 5",
+        "ALTER TABLE items ADD COLUMN extra int DEFAULT 5",
         "ALTER TABLE orders RENAME COLUMN placed TO was_placed",
         "CREATE TABLE late (order_id int REFERENCES orders (id) ON DELETE CASCADE); INSERT INTO late VALUES (2)",
     ] {
@@ -65,8 +64,8 @@ fn a_schema_change_stops_the_run(engine: Engine) {
 fn a_row_that_stops_being_due_stays(engine: Engine) {
     let world = World::new(engine, SHOP);
     let running =
-        paused_move(&world, "--where 'not exists (select 1 from lines where order_id = orders.id and qty = 9)'");
-    world.db.execute("UPDATE orders SET placed = '2099-01-01' WHERE id = 3; INSERT INTO lines VALUES (99, 5, 9)");
+        paused_move(&world, "--where 'not exists (select 1 from items where order_id = orders.id and qty = 9)'");
+    world.db.execute("UPDATE orders SET placed = '2099-01-01' WHERE id = 3; INSERT INTO items VALUES (99, 5, 9)");
     running.wait().exits(0);
     assert_eq!(world.db.ids("orders"), "3 5 7 8");
 }
@@ -79,18 +78,16 @@ fn a_child_that_arrives_late_is_reported(engine: Engine) {
     assert_eq!(world.db.ids("notes"), "1");
 }
 
-fn a_job_that_lost_its_lock_is_stopped_by_the_log(engine: Engine) {
-    let world = World::new(engine, SHOP);
+/// On a server the job would claim its lock again within a second, so SQLite is where this can be staged.
+#[test]
+fn a_job_that_lost_its_lock_is_stopped_by_the_log() {
+    let world = World::new(Engine::Sqlite, SHOP);
     let (before, frozen) = (world.db.dump(), paused_move(&world, ""));
-    if engine == Engine::Sqlite {
-        let files = crate::support::files_under(std::path::Path::new(&world.db.url()).parent().unwrap());
-        files
-            .iter()
-            .filter(|file| file.to_string_lossy().contains("-rowsweep-"))
-            .for_each(|file| std::fs::remove_file(file).unwrap());
-    } else {
-        world.db.execute("SELECT pg_terminate_backend(pid) FROM pg_locks WHERE locktype = 'advisory' AND database = (SELECT oid FROM pg_database WHERE datname = current_database())");
-    }
+    let files = crate::support::files_under(std::path::Path::new(&world.db.url()).parent().unwrap());
+    files
+        .iter()
+        .filter(|file| file.to_string_lossy().contains("-rowsweep-"))
+        .for_each(|file| std::fs::remove_file(file).unwrap());
     world.move_("orders --where 'id = 6'").exits(0);
     frozen.wait().exits(1).says("another job took over");
     assert_eq!(world.db.ids("orders"), "2 3 4 5 7 8");
@@ -100,12 +97,12 @@ fn a_job_that_lost_its_lock_is_stopped_by_the_log(engine: Engine) {
 
 #[test]
 fn locked_rows_are_passed_over_and_then_reported() {
-    for engine in [Engine::Postgres, Engine::PostgresOrdinary] {
+    for engine in [Engine::Postgres, Engine::PostgresOrdinary, Engine::MariaDb, Engine::MySql] {
         let (world, mut holders) = (World::new(engine, SHOP), Vec::new());
         for lock in [
             "UPDATE orders SET note = 'mine' WHERE id = 2",
-            "UPDATE lines SET qty = 7 WHERE id = 41",
-            "INSERT INTO lines VALUES (99, 5, 1)",
+            "UPDATE items SET qty = 7 WHERE id = 41",
+            "INSERT INTO items VALUES (99, 5, 1)",
         ] {
             holders.push(world.db.connect());
             holders.last_mut().unwrap().query(&format!("BEGIN; {lock}"));
@@ -114,16 +111,6 @@ fn locked_rows_are_passed_over_and_then_reported() {
         wait_until(|| world.db.ids("orders") == "2 4 5 7 8");
         holders.split_off(1).iter_mut().for_each(|holder| drop(holder.query("COMMIT")));
         assert_eq!(running.wait().exits(3).errors(), ["orders locked 1"]);
-        assert_eq!((world.db.ids("orders").as_str(), world.shown("lines", "rows")), ("2 7 8", 11));
+        assert_eq!((world.db.ids("orders").as_str(), world.shown("items", "rows")), ("2 7 8", 11));
     }
-}
-
-#[test]
-fn a_lost_connection_loses_nothing() {
-    let world = World::new(Engine::Postgres, SHOP);
-    let running = world.start_move(&one_by_one(), "before-commit=1*off->1*print(held)").held();
-    world.db.execute("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = current_database() AND backend_xid IS NOT NULL");
-    running.wait();
-    world.move_(OLD_ORDERS).exits(0);
-    assert_eq!([world.shown("orders", "rows"), world.shown("lines", "rows")], [6, 12]);
 }

@@ -69,14 +69,14 @@ fn a_missing_privilege_is_named_with_its_grant() {
         &format!("{SHOP} CREATE TABLE secret (order_id int REFERENCES orders ON DELETE SET NULL)"),
     );
     let role = &world.db.name;
-    for (privilege, table) in [("DELETE", "lines"), ("UPDATE", "orders"), ("SELECT", "orders"), ("SELECT", "secret")] {
+    for (privilege, table) in [("DELETE", "items"), ("UPDATE", "orders"), ("SELECT", "orders"), ("SELECT", "secret")] {
         let grant = format!("GRANT {privilege} ON {table} TO {role}");
         world.db.execute(&format!("REVOKE {privilege} ON {table} FROM {role}"));
         world.round_trip(OLD_ORDERS, 1, "orders=8").says(&grant);
         world.db.execute(&grant);
     }
     world.db.execute(&format!(
-        "REVOKE INSERT ON orders, lines FROM {role}; REVOKE ALL ON secret FROM {role}; GRANT SELECT ON secret TO {role}"
+        "REVOKE INSERT ON orders, items FROM {role}; REVOKE ALL ON secret FROM {role}; GRANT SELECT ON secret TO {role}"
     ));
     world.move_(OLD_ORDERS).exits(0);
     world.restore().exits(1).says("GRANT INSERT");
@@ -99,21 +99,21 @@ fn the_plan_names_the_grant_that_switches_protocol() {
 fn rows_that_row_level_security_hides_are_not_cascaded_away() {
     let world = World::new(
         Engine::PostgresOrdinary,
-        &format!("{SHOP} ALTER TABLE lines ENABLE ROW LEVEL SECURITY; CREATE POLICY p ON lines USING (qty = 1)"),
+        &format!("{SHOP} ALTER TABLE items ENABLE ROW LEVEL SECURITY; CREATE POLICY p ON items USING (qty = 1)"),
     );
-    world.round_trip(OLD_ORDERS, 1, "lines=16").says("row-level security");
+    world.round_trip(OLD_ORDERS, 1, "items=16").says("row-level security");
 }
 
 #[test]
 fn the_plan_says_who_will_see_the_deletes() {
     let world = World::new(
         Engine::Postgres,
-        &format!("{SHOP} CREATE TABLE bare (n int); CREATE PUBLICATION feed FOR TABLE lines, bare"),
+        &format!("{SHOP} CREATE TABLE bare (n int); CREATE PUBLICATION feed FOR TABLE items, bare"),
     );
     world.db.execute(&format!("SELECT pg_create_logical_replication_slot('{}', 'pgoutput', true)", world.db.name));
     world
         .run(&format!("plan DB {OLD_ORDERS}"))
-        .says("Publication feed passes the deletes from lines")
+        .says("Publication feed passes the deletes from items")
         .says(&format!("slot {}", world.db.name));
     world.move_("bare --all").exits(1).says("no replica identity");
 }
@@ -125,15 +125,15 @@ fn triggers_that_ignore_replica_mode_are_respected() {
         &format!(
             "{SHOP} CREATE TABLE trail (id int);
              CREATE FUNCTION react() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN INSERT INTO trail VALUES (1); RETURN NULL; END $$;
-             CREATE TRIGGER t AFTER DELETE ON lines FOR EACH ROW EXECUTE FUNCTION react(); ALTER TABLE lines ENABLE REPLICA TRIGGER t"
+             CREATE TRIGGER t AFTER DELETE ON items FOR EACH ROW EXECUTE FUNCTION react(); ALTER TABLE items ENABLE REPLICA TRIGGER t"
         ),
     );
     world.round_trip(OLD_ORDERS, 0, "orders=2, trail=0");
-    world.db.execute("ALTER TABLE lines ENABLE ALWAYS TRIGGER t");
+    world.db.execute("ALTER TABLE items ENABLE ALWAYS TRIGGER t");
     world.round_trip(&format!("{OLD_ORDERS} --triggers skip"), 1, "orders=8").says("fires always");
-    world.db.execute("DROP TRIGGER t ON lines; CREATE RULE soft AS ON DELETE TO lines DO INSTEAD UPDATE lines SET qty = 0 WHERE id = old.id");
+    world.db.execute("DROP TRIGGER t ON items; CREATE RULE soft AS ON DELETE TO items DO INSTEAD UPDATE items SET qty = 0 WHERE id = old.id");
     world.round_trip(&format!("{OLD_ORDERS} --triggers fire"), 1, "orders=8").says("is a rule");
-    world.round_trip(&format!("{OLD_ORDERS} --triggers skip"), 0, "lines=4");
+    world.round_trip(&format!("{OLD_ORDERS} --triggers skip"), 0, "items=4");
 }
 
 #[test]

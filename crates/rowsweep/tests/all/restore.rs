@@ -16,7 +16,7 @@ fn restoring_twice_changes_nothing(engine: Engine) {
     let world = World::new(engine, SHOP);
     world.round_trip(OLD_ORDERS, 0, "orders=2");
     let again = world.restore().exits(0);
-    assert_eq!([again.rows("loaded"), again.rows("already_present"), world.db.count("lines")], [0, 18, 16]);
+    assert_eq!([again.rows("loaded"), again.rows("already_present"), world.db.count("items")], [0, 18, 16]);
 }
 
 fn one_run_can_be_restored(engine: Engine) {
@@ -34,14 +34,14 @@ fn no_live_row_is_overwritten_and_no_family_is_split(engine: Engine) {
     let world = World::new(engine, &format!("{SHOP} CREATE UNIQUE INDEX by_note ON orders (note)"));
     world.move_(OLD_ORDERS).exits(0);
     // The key of order 1, that of a line of order 2, and the unique note of order 3 are all taken.
-    world.db.execute("INSERT INTO orders VALUES (1, '2099-01-01', 'new'), (9, '2099-01-01', 'c'); INSERT INTO lines VALUES (21, 8, 99)");
+    world.db.execute("INSERT INTO orders VALUES (1, '2099-01-01', 'new'), (9, '2099-01-01', 'c'); INSERT INTO items VALUES (21, 8, 99)");
     let restored = world.restore().exits(3);
     assert_eq!(
         (restored.rows("loaded"), restored.errors()),
-        (9, vec!["lines conflict 6".to_owned(), "orders conflict 3".to_owned()])
+        (9, vec!["items conflict 6".to_owned(), "orders conflict 3".to_owned()])
     );
     assert_eq!(world.db.query("SELECT id, note FROM orders WHERE id < 5 ORDER BY id"), ["1|new", "4|d"]);
-    assert_eq!(world.db.ids("lines WHERE id < 50"), "21 40 41");
+    assert_eq!(world.db.ids("items WHERE id < 50"), "21 40 41");
 }
 
 fn a_family_needs_its_parents(engine: Engine) {
@@ -49,13 +49,13 @@ fn a_family_needs_its_parents(engine: Engine) {
         engine,
         &format!(
             "CREATE TABLE product (id int PRIMARY KEY); INSERT INTO product VALUES (1), (2); {SHOP}
-             ALTER TABLE lines ADD COLUMN product_id int REFERENCES product (id); UPDATE lines SET product_id = CASE id WHEN 31 THEN 2 ELSE 1 END"
+             ALTER TABLE items ADD COLUMN product_id int REFERENCES product (id); UPDATE items SET product_id = CASE id WHEN 31 THEN 2 ELSE 1 END"
         ),
     );
     world.run(&format!("plan DB {OLD_ORDERS}")).says("other parents stay: product (12)");
     world.move_(OLD_ORDERS).exits(0);
     world.db.execute("DELETE FROM product WHERE id = 2");
-    assert_eq!(world.restore().exits(3).errors(), ["lines missing_parent 2", "orders missing_parent 1"]);
+    assert_eq!(world.restore().exits(3).errors(), ["items missing_parent 2", "orders missing_parent 1"]);
     assert_eq!(world.db.ids("orders"), "1 2 4 5 6 7 8");
     let forced =
         world.run("restore store --to DB --allow-orphans").exits(i32::from(engine == Engine::PostgresOrdinary));
@@ -92,7 +92,7 @@ fn a_value_that_would_be_lost_is_refused(engine: Engine) {
 fn copies_in_any_order_reach_another_database(engine: Engine) {
     let world = World::new(engine, &SHOP.replace(" ON DELETE CASCADE", ""));
     world.copy("orders --all").exits(0);
-    world.copy("lines --all").exits(0);
+    world.copy("items --all").exits(0);
     let other = Database::new(engine);
     other.execute("CREATE TABLE unrelated (id int)");
     world.restore_into(&other).exits(1).says("has no table");

@@ -37,8 +37,8 @@ fn the_parts_of_a_rule_combine(engine: Engine) {
 fn times_with_no_zone_are_in_the_given_one(engine: Engine) {
     let world = World::new(
         engine,
-        "CREATE TABLE seen (id int PRIMARY KEY, at timestamp);
-         INSERT INTO seen VALUES (1, '2020-06-01 07:00:00'), (2, '2020-06-01 09:00:00'), (3, '2020-06-01 10:00:00'), (4, NULL), (5, '0001-01-01 00:00:00');",
+        &"CREATE TABLE seen (id int PRIMARY KEY, at timestamp);
+         INSERT INTO seen VALUES (1, '2020-06-01 07:00:00'), (2, '2020-06-01 09:00:00'), (3, '2020-06-01 10:00:00'), (4, NULL), (5, '0001-01-01 00:00:00');".replace("timestamp", if engine.is_mysql() { "datetime" } else { "timestamp" }),
     );
     let rule = "seen --before 2020-06-01T08:00Z --by at";
     world.run(&format!("plan DB {rule}")).says("2 of seen will never be due");
@@ -63,7 +63,7 @@ fn keep_last_spares_the_newest(engine: Engine) {
     let rows =
         "(1, 1, '2010-01-05'), (2, 1, '2010-01-01'), (3, 1, '2010-01-03'), (4, 1, '2010-01-03'), (5, 2, '2010-01-01'),
         (6, NULL, '2010-01-01'), (7, NULL, '2010-01-02'), (8, NULL, '2010-01-09'), (9, 1, NULL)";
-    for key in ["PRIMARY KEY", ""] {
+    for key in ["PRIMARY KEY", ""].into_iter().filter(|key| !key.is_empty() || !engine.is_mysql()) {
         let world = World::new(
             engine,
             &format!("CREATE TABLE backup (id int {key}, host int, made date); INSERT INTO backup VALUES {rows}"),
@@ -82,11 +82,11 @@ fn keep_last_spares_the_newest(engine: Engine) {
 }
 
 fn a_subquery_sees_the_rows_as_they_are(engine: Engine) {
-    let world = World::new(engine, &format!("{SHOP} UPDATE lines SET qty = 9 WHERE id IN (10, 41)"));
+    let world = World::new(engine, &format!("{SHOP} UPDATE items SET qty = 9 WHERE id IN (10, 41)"));
     world.round_trip(
-        "orders --where 'exists (select 1 from lines where order_id = orders.id and qty = 9)'",
+        "orders --where 'exists (select 1 from items where order_id = orders.id and qty = 9)'",
         0,
-        "orders=6, lines=12",
+        "orders=6, items=12",
     );
 }
 
@@ -95,15 +95,15 @@ fn a_large_table_is_walked_in_pages(engine: Engine) {
         engine,
         &format!(
             "CREATE TABLE event (a int NOT NULL, b int NOT NULL, clock int, PRIMARY KEY (a, b));
-             INSERT INTO event SELECT i / 7, i % 7, CASE WHEN i % 1000 < 2 THEN 1300000000 + i % 1000 ELSE 2140000000 END FROM {}",
+             INSERT INTO event SELECT i - i % 7, i % 7, CASE WHEN i % 1000 < 2 THEN 1300000000 + i % 1000 ELSE 2140000000 END FROM {}",
             numbers(210_000)
         ),
     );
     world.run("plan DB event --older-than 1y --by clock:seconds").says("event   420").says("event(clock) has no index");
     assert_eq!(world.move_("event --before 2011-03-13T07:06:41Z --by clock:seconds").exits(0).rows("deleted"), 210);
     world.db.execute(&format!(
-        "CREATE INDEX by_clock ON event (clock); ANALYZE{}",
-        if engine == Engine::Sqlite { "" } else { " event" }
+        "CREATE INDEX by_clock ON event (clock); ANALYZE {} event",
+        if engine.is_mysql() { "TABLE" } else { "" }
     ));
     assert_eq!(world.move_("event --older-than 1y --by clock:seconds").exits(0).rows("deleted"), 210);
 }

@@ -72,7 +72,7 @@ fn skipping_triggers_still_keeps_the_search_index() {
 fn a_write_between_reading_ahead_and_locking_is_archived() {
     let world = World::new(Engine::Sqlite, &format!("PRAGMA journal_mode = WAL; {SHOP}"));
     let running = world.start_move(OLD_ORDERS, "after-file-write=1*print(held)").held();
-    world.db.execute("UPDATE lines SET qty = 77 WHERE id = 10; INSERT INTO lines VALUES (99, 2, 1)");
+    world.db.execute("UPDATE items SET qty = 77 WHERE id = 10; INSERT INTO items VALUES (99, 2, 1)");
     let written = world.db.dump();
     assert_eq!(running.wait().exits(0).rows("deleted"), 19);
     world.restore().exits(0);

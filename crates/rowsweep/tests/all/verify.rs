@@ -41,14 +41,14 @@ fn every_file_is_covered() {
 fn restore_loads_nothing_from_a_damaged_file() {
     let world = archived();
     for file in
-        files_under(&world.path("store/tables/lines")).iter().filter(|file| file.extension().unwrap() == "parquet")
+        files_under(&world.path("store/tables/items")).iter().filter(|file| file.extension().unwrap() == "parquet")
     {
         let mut bytes = fs::read(file).unwrap();
         bytes[20] ^= 1;
         fs::write(file, bytes).unwrap();
     }
     world.run("restore store --to DB").exits(1).says("does not match its hash");
-    assert_eq!(world.db.count("orders WHERE id NOT IN (SELECT order_id FROM lines)"), 0);
+    assert_eq!(world.db.count("orders WHERE id NOT IN (SELECT order_id FROM items)"), 0);
 }
 
 #[test]

@@ -1,5 +1,6 @@
 mod database;
 mod process;
+pub mod proxy;
 
 use std::path::{Path, PathBuf};
 
@@ -7,39 +8,60 @@ pub use database::{Client, Database, Engine};
 pub use process::{Ran, Running, rowsweep};
 use tempfile::TempDir;
 
-/// Makes a test for each engine, and on PostgreSQL for each protocol, from a function that takes the engine.
-macro_rules! on_every_engine {
-    ($($name:ident),+ $(,)?) => {$(
+/// Makes a test for each of some engines, from each function that takes the engine.
+macro_rules! on_engines {
+    ($engines:tt $($name:ident),+ $(,)?) => {$(
         mod $name {
-            use crate::support::Engine;
-
-            #[test]
-            fn sqlite() {
-                super::$name(Engine::Sqlite)
-            }
-
-            #[test]
-            fn postgres() {
-                super::$name(Engine::Postgres)
-            }
-
-            #[test]
-            fn postgres_ordinary_role() {
-                super::$name(Engine::PostgresOrdinary)
-            }
+            crate::support::on_engines!(@tests $name $engines);
+        }
+    )+};
+    (@tests $name:ident [$($test:ident: $engine:ident),+]) => {$(
+        #[test]
+        fn $test() {
+            super::$name(crate::support::Engine::$engine)
         }
     )+};
 }
-pub(crate) use on_every_engine;
+
+macro_rules! on_every_engine {
+    ($($names:tt)+) => {
+        crate::support::on_engines!(
+            [sqlite: Sqlite, postgres: Postgres, postgres_ordinary_role: PostgresOrdinary, postgres_newest: PostgresNewest, mariadb: MariaDb, mysql: MySql]
+            $($names)+
+        );
+    };
+}
+
+/// MySQL and MariaDB give a row no address, so keyless rows can't be moved there.
+macro_rules! where_keyless_rows_move {
+    ($($names:tt)+) => {
+        crate::support::on_engines!(
+            [sqlite: Sqlite, postgres: Postgres, postgres_ordinary_role: PostgresOrdinary, postgres_newest: PostgresNewest] $($names)+
+        );
+    };
+}
+pub(crate) use {on_engines, on_every_engine, where_keyless_rows_move};
+
+/// Where a world's store is.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Shelf {
+    Folder,
+    S3,
+    Azure,
+    /// Archive tables in a database of their own.
+    Tables(Engine),
+    /// Archive tables in the source.
+    Source,
+}
 
 /// Orders 1 to 6 are old and 7 and 8 are not. Each has two lines.
 pub const SHOP: &str = "
     CREATE TABLE orders (id int PRIMARY KEY, placed date NOT NULL, note varchar(40));
-    CREATE TABLE lines (id int PRIMARY KEY, order_id int NOT NULL REFERENCES orders (id) ON DELETE CASCADE, qty int);
-    CREATE INDEX lines_by_order ON lines (order_id);
+    CREATE TABLE items (id int PRIMARY KEY, order_id int NOT NULL REFERENCES orders (id) ON DELETE CASCADE, qty int);
+    CREATE INDEX items_by_order ON items (order_id);
     INSERT INTO orders VALUES (1, '2010-01-01', 'a'), (2, '2010-01-02', 'b'), (3, '2010-01-03', 'c'), (4, '2010-01-04', 'd'),
         (5, '2010-01-05', 'e'), (6, '2010-01-06', 'f'), (7, '2099-01-01', 'g'), (8, '2099-01-02', 'h');
-    INSERT INTO lines SELECT id * 10, id, 1 FROM orders UNION ALL SELECT id * 10 + 1, id, 2 FROM orders;";
+    INSERT INTO items SELECT id * 10, id, 1 FROM orders UNION ALL SELECT id * 10 + 1, id, 2 FROM orders;";
 pub const OLD_ORDERS: &str = "orders --older-than 1y --by placed";
 
 /// `n(i)`, with the numbers from 1.
@@ -51,23 +73,56 @@ pub fn numbers(count: usize) -> String {
 pub struct World {
     pub db: Database,
     folder: TempDir,
+    store: String,
+    pub archive: Option<Database>,
+    pub variables: Vec<(&'static str, String)>,
 }
 
 impl World {
     pub fn new(engine: Engine, sql: &str) -> Self {
-        let db = Database::new(engine);
+        Self::around(Database::new(engine), sql)
+    }
+
+    pub fn around(db: Database, sql: &str) -> Self {
         db.execute(sql);
-        Self { db, folder: tempfile::tempdir().unwrap() }
+        Self {
+            db,
+            folder: tempfile::tempdir().unwrap(),
+            store: "store".to_owned(),
+            archive: None,
+            variables: Vec::new(),
+        }
+    }
+
+    pub fn archiving_to(mut self, shelf: Shelf) -> Self {
+        let prefix = format!("archive/{}/a b", self.db.name);
+        (self.store, self.variables) = match shelf {
+            Shelf::Folder => return self,
+            Shelf::S3 => (format!("s3://{prefix}"), xtask::servers::s3_variables(&setting("ROWSWEEP_TEST_S3"))),
+            Shelf::Azure => {
+                (format!("az://{prefix}"), xtask::servers::azure_variables(&setting("ROWSWEEP_TEST_AZURE")))
+            }
+            Shelf::Tables(engine) => (self.archive.insert(Database::new(engine)).url(), Vec::new()),
+            Shelf::Source => (self.db.url(), Vec::new()),
+        };
+        self
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }
 
-    /// Starts a command line, in which `DB` stands for the database.
+    /// Starts a command line, in which `DB` stands for the database and `store` for the store.
     pub fn start(&self, line: &str, failpoints: &str) -> Running {
-        let words = shlex::split(line).unwrap().into_iter().map(|word| if word == "DB" { self.db.url() } else { word });
-        Running::start(rowsweep().args(words).current_dir(self.folder.path()).env("FAILPOINTS", failpoints))
+        let words = shlex::split(line).unwrap().into_iter().map(|word| match word.as_str() {
+            "DB" => self.db.url(),
+            "store" if !line.contains("DB store") => self.store.clone(),
+            _ => word,
+        });
+        // None of the machine's own logins or cloud settings may apply.
+        let mut command = rowsweep();
+        command.env_clear().env("HOME", self.folder.path()).env("FAILPOINTS", failpoints).envs(self.variables.clone());
+        Running::start(command.args(words).current_dir(self.folder.path()))
     }
 
     pub fn run(&self, line: &str) -> Ran {

@@ -38,13 +38,21 @@ impl Running {
 
     /// Waits until a failpoint's `print(held)` holds the process.
     pub fn held(self) -> Self {
+        self.wait_for(0, "held");
+        self
+    }
+
+    pub fn wait_for_error_output(&self, text: &str) {
+        self.wait_for(1, text);
+    }
+
+    fn wait_for(&self, output: usize, text: &str) {
         use std::os::unix::fs::FileExt;
         super::wait_until(|| {
             let mut start = [0; 4096];
-            let length = self.outputs[0].read_at(&mut start, 0).unwrap();
-            String::from_utf8_lossy(&start[..length]).contains("held")
+            let length = self.outputs[output].read_at(&mut start, 0).unwrap();
+            String::from_utf8_lossy(&start[..length]).contains(text)
         });
-        self
     }
 
     pub fn wait(mut self) -> Ran {

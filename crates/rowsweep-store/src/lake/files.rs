@@ -8,10 +8,12 @@ use parquet::errors::ParquetError;
 use parquet::file::metadata::ParquetMetaData;
 use rowsweep_core::{Error, Result, Rows};
 
-use crate::codec::{self, Group};
+use super::codec::{self, Group};
+use super::objects::Objects;
 use crate::log::{damaged, hash};
-use crate::objects::Objects;
-use crate::{DataFile, Piece, RowSet, Shape};
+use crate::{DataFile, Haste, NewFile, Piece, RowSet, Shape};
+
+const SMALL_BYTES: u64 = 1 << 20;
 
 /// A piece that is ready to go into a file.
 pub(crate) struct Part {
@@ -43,16 +45,15 @@ impl Part {
 }
 
 /// Writes a new file durably, and reads it back.
-pub(crate) fn write(objects: &Objects, path: String, shape: usize, parts: Vec<Part>) -> Result<DataFile> {
+pub(crate) fn write(objects: &Objects, new: NewFile, parts: Vec<Part>) -> Result<DataFile> {
     let (pieces, groups): (Vec<Piece>, Vec<Group>) = parts.into_iter().map(|part| (part.piece, part.group)).unzip();
     let bytes = codec::join(groups).map_err(unwritable)?;
-    let mut file = DataFile { path, shape, pieces, footer_bytes: 0, footer_hash: String::new(), hidden: false };
+    let (haste, mut file) = (new.haste, new.into_file(pieces));
     let footer = bytes.get(file.bytes() as usize..).unwrap_or_default();
     (file.footer_bytes, file.footer_hash) = (footer.len() as u64, hash(footer));
     // Names are unique, so one that is taken is our own retried request. The read-back judges either way.
-    objects.create(&file.path, bytes)?;
-    fail::fail_point!("after-file-write");
-    let reader = FileReader::open(objects, &file)?;
+    objects.create(&file.path, bytes, haste)?;
+    let reader = FileReader::open(objects, &file, haste)?;
     (0..file.pieces.len()).try_for_each(|place| reader.group(objects, &file, place).map(drop))?;
     Ok(file)
 }
@@ -60,7 +61,7 @@ pub(crate) fn write(objects: &Objects, path: String, shape: usize, parts: Vec<Pa
 /// A file whose size and footer are as the log says.
 pub(crate) struct FileReader {
     footer: Arc<ParquetMetaData>,
-    /// A file of one piece is fetched in one request.
+    /// A small file, or one of one piece, is fetched in one request.
     whole: Option<Bytes>,
 }
 
@@ -72,10 +73,10 @@ fn fetch(objects: &Objects, file: &DataFile, whole: Option<&Bytes>, range: Range
 }
 
 impl FileReader {
-    pub fn open(objects: &Objects, file: &DataFile) -> Result<Self> {
-        let (whole, size) = match file.pieces.len() {
-            1 => objects.get(&file.path)?.map(|whole| (Some(whole.clone()), whole.len() as u64)),
-            _ => objects.size(&file.path)?.map(|size| (None, size)),
+    pub fn open(objects: &Objects, file: &DataFile, haste: Haste) -> Result<Self> {
+        let (whole, size) = match file.pieces.len() == 1 || file.bytes() < SMALL_BYTES {
+            true => objects.get(&file.path, haste)?.map(|whole| (Some(whole.clone()), whole.len() as u64)),
+            false => objects.size(&file.path)?.map(|size| (None, size)),
         }
         .ok_or_else(|| damaged(&file.path, "is missing"))?;
         if size != file.bytes() {

@@ -6,13 +6,13 @@ use jiff::Timestamp;
 use rowsweep_core::{Kind, Result};
 use serde_json::{Value, json};
 
+use super::objects::Objects;
 use crate::log::{damaged, file_name, hash, number_of};
-use crate::objects::Objects;
-use crate::{State, Store};
+use crate::{Haste, State, Store};
 
 /// What a Delta log adds up to.
 #[derive(Default)]
-pub(crate) struct Published {
+struct Published {
     versions: u64,
     protocol: Value,
     metadata: Value,
@@ -31,7 +31,7 @@ fn commit_text(actions: &str) -> String {
     )
 }
 
-pub(crate) fn read(objects: &Objects, folder: &str) -> Result<Published> {
+fn read(objects: &Objects, folder: &str) -> Result<Published> {
     let folder = log_folder(folder);
     let versions = objects.list(&folder)?.iter().rev().find_map(|name| number_of(name)).map_or(0, |newest| newest + 1);
     let mut published = Published { versions, ..Published::default() };
@@ -40,7 +40,7 @@ pub(crate) fn read(objects: &Objects, folder: &str) -> Result<Published> {
             damaged(&path, problem)
                 .remedy(format!("Remove {folder}. The next run that archives this table publishes it anew."))
         };
-        let bytes = objects.get(&path)?.ok_or_else(|| broken("is missing"))?;
+        let bytes = objects.get(&path, Haste::Patient)?.ok_or_else(|| broken("is missing"))?;
         let text = String::from_utf8_lossy(&bytes);
         let actions = text.split_once('\n').map_or("", |(_, actions)| actions);
         if commit_text(actions) != text {
@@ -121,7 +121,7 @@ fn definition(state: &State, folder: &str) -> (Value, Value) {
 }
 
 /// The actions that would make the Delta table say what our log says.
-pub(crate) fn difference(published: &Published, state: &State, folder: &str) -> Vec<Value> {
+fn difference(published: &Published, state: &State, folder: &str) -> Vec<Value> {
     let (protocol, metadata) = definition(state, folder);
     let mut actions = Vec::new();
     actions.extend((protocol != published.protocol).then(|| json!({"protocol": protocol})));
@@ -142,18 +142,32 @@ pub(crate) fn difference(published: &Published, state: &State, folder: &str) -> 
 }
 
 /// The path of the commit that would come next.
-pub(crate) fn next_commit(published: &Published, folder: &str) -> String {
+fn next_commit(published: &Published, folder: &str) -> String {
     format!("{}/{}", log_folder(folder), file_name(published.versions))
 }
 
-pub(crate) fn publish(store: &Store, folder: &str) -> Result<()> {
+pub(crate) fn publish(objects: &Objects, store: &Store, folder: &str) -> Result<()> {
     loop {
         // In this order, our state is never older than the one that another job published.
-        let published = read(&store.objects, folder)?;
+        let published = read(objects, folder)?;
         let actions: String =
             difference(&published, &*store.fresh_state()?, folder).iter().map(|action| format!("{action}\n")).collect();
-        if actions.is_empty() || store.objects.create(&next_commit(&published, folder), commit_text(&actions).into())? {
+        if actions.is_empty()
+            || objects.create(&next_commit(&published, folder), commit_text(&actions).into(), Haste::Patient)?
+        {
             return Ok(());
         }
+    }
+}
+
+pub(crate) fn check(objects: &Objects, state: &State, folder: &str) -> Result<()> {
+    let published = read(objects, folder)?;
+    let is_pending = state.untidy_folders.contains_key(folder) || state.runs.values().any(|run| run.end.is_none());
+    let is_behind =
+        difference(&published, state, folder).iter().any(|action| action.get("add").or(action.get("remove")).is_some());
+    match is_behind && !is_pending {
+        true => Err(damaged(&next_commit(&published, folder), "is missing")
+            .remedy("The next run that archives this table writes it anew.")),
+        false => Ok(()),
     }
 }

@@ -1,0 +1,163 @@
+//! MySQL 8.0.19 and later, and MariaDB 10.6 and later, on InnoDB.
+
+mod catalog;
+mod dialect;
+mod foreign_keys;
+mod json;
+mod lag;
+mod link;
+mod load;
+mod session;
+mod target;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use rowsweep_core::{Error, Identity, Kind, Result, Table, TableName, Value};
+use sqlparser::dialect::MySqlDialect;
+
+use self::dialect::{backquoted, qualified, string};
+use self::link::Link;
+use self::target::Target;
+use crate::sql::list;
+use crate::{Abilities, Database, JobLock, LagMeter, Session, UserSql, heartbeat, user_sql};
+
+/// What every connection to one server needs to know.
+struct Server {
+    target: Target,
+    is_mariadb: bool,
+    database: String,
+    /// InnoDB's own list of keys shows those from schemas that the user can't see. Most servers want PROCESS for it.
+    sees_all_keys: bool,
+}
+
+impl Server {
+    /// Named locks belong to the whole server, and their names are short.
+    fn lock_name(&self, purpose: &str, table: &TableName) -> String {
+        let schema = table.schema.as_ref().unwrap_or(&self.database);
+        string(&format!(
+            "rowsweep {purpose} {:x}",
+            xxhash_rust::xxh3::xxh3_64(format!("{schema}.{}", table.name).as_bytes())
+        ))
+    }
+}
+
+pub(crate) struct MySql {
+    server: Arc<Server>,
+    identity: Identity,
+    abilities: Abilities,
+    user: String,
+}
+
+impl MySql {
+    pub fn open(url: &str) -> Result<Self> {
+        let target = Target::parse(url)?;
+        let mut link = Link::connect(&target)?;
+        let facts =
+            link.texts("SELECT VERSION(), DATABASE(), CURRENT_USER(), @@read_only, @@hostname, @@datadir")?.concat();
+        let Ok([version, database, user, read_only, host, folder]) = <[String; 6]>::try_from(facts) else {
+            return Err(Error::database("the server did not say what it is"));
+        };
+        let is_mariadb = version.contains("MariaDB");
+        let number: Vec<u32> = version.split(['.', '-']).map_while(|part| part.parse().ok()).collect();
+        if number < if is_mariadb { vec![10, 6] } else { vec![8, 0, 19] } {
+            return Err(Error::refused(format!(
+                "version {version} is too old: rowsweep needs MySQL 8.0.19 or MariaDB 10.6"
+            )));
+        }
+        if database.is_empty() {
+            return Err(Error::usage("the URL names no database").remedy("Write it as mysql://user@host/database."));
+        }
+        // MariaDB has no id of its own.
+        let server_id =
+            if is_mariadb { format!("{host}:{folder}") } else { link.texts("SELECT @@server_uuid")?.concat().concat() };
+        let id = format!("{:x}/{database}", xxhash_rust::xxh3::xxh3_64(server_id.as_bytes()));
+        let identity = Identity { engine: "mysql".to_owned(), id, label: format!("{database} on {}", target.place()) };
+        let abilities = Abilities {
+            keys_off_needs: None,
+            triggers_fire_with_keys_off: true,
+            triggers_can_hide: true,
+            blind_to_side_effects: None,
+            // A privileged user could write all the same, and would break the replica.
+            read_only: ["1", "ON"].contains(&read_only.as_str()).then(|| "it is read-only".to_owned()),
+            one_writer: false,
+            most_workers: usize::MAX,
+        };
+        let sees_all_keys =
+            link.run(&format!("SELECT 1 FROM {} LIMIT 1", foreign_keys::innodb_view(is_mariadb))).is_ok();
+        let user =
+            user.rsplit_once('@').map_or(String::new(), |(name, host)| format!("{}@{}", string(name), string(host)));
+        Ok(Self { server: Arc::new(Server { target, is_mariadb, database, sees_all_keys }), identity, abilities, user })
+    }
+}
+
+impl Database for MySql {
+    fn identity(&self) -> &Identity {
+        &self.identity
+    }
+
+    fn abilities(&self) -> &Abilities {
+        &self.abilities
+    }
+
+    fn connect(&self) -> Result<Box<dyn Session>> {
+        Ok(Box::new(session::MySqlSession::new(self.server.clone())))
+    }
+
+    fn lock_job(&self, table: &TableName) -> Result<Option<JobLock>> {
+        let (server, name) = (self.server.clone(), self.server.lock_name("job", table));
+        let take =
+            format!("SET wait_timeout = 15; SELECT IF(IS_USED_LOCK({name}) = CONNECTION_ID(), 1, GET_LOCK({name}, 0))");
+        heartbeat::hold(move || Link::connect(&server.target), move |link| Ok(link.texts(&take)? == [["1"]]))
+    }
+
+    fn lag_meter(&self, replicas: &[String]) -> Result<Box<dyn LagMeter>> {
+        Ok(Box::new(lag::Meter::new(self.server.clone(), replicas)?))
+    }
+
+    fn hold_target(&self) -> Duration {
+        Duration::from_millis(400)
+    }
+
+    fn check_condition(&self, sql: &str) -> Result<UserSql> {
+        // The server runs what is in such a comment, and the guard would not have read it.
+        if sql.contains("/*!") || sql.contains("/*M!") {
+            return Err(Error::usage("the condition holds an executable comment").remedy("Write it as plain SQL."));
+        }
+        user_sql::check(sql, &MySqlDialect {})
+    }
+
+    fn index_statement(&self, table: &Table, columns: &[String]) -> String {
+        format!("ALTER TABLE {} ADD INDEX ({})", qualified(&table.name), list(columns, |name| backquoted(name)))
+    }
+
+    fn grant_statement(&self, privilege: &str, table: &Table) -> String {
+        format!("GRANT {privilege} ON {} TO {}", qualified(&table.name), self.user)
+    }
+
+    fn space_advice(&self, tables: &[Arc<Table>]) -> String {
+        format!(
+            "InnoDB reuses the freed pages. OPTIMIZE TABLE {} would give them back to the disk.",
+            list(tables, |table| table.name.to_string())
+        )
+    }
+
+    fn storage(&self, kind: Kind) -> (String, Kind) {
+        let (sql_type, stored) = match kind {
+            Kind::Decimal(precision, scale @ ..=30) => return (format!("DECIMAL({precision},{scale})"), kind),
+            Kind::Bool => ("BOOLEAN", Kind::Int),
+            Kind::Int => ("BIGINT", kind),
+            Kind::Float | Kind::Double => ("DOUBLE", Kind::Double),
+            Kind::Date => ("DATE", kind),
+            // TIMESTAMP ends in 2038.
+            Kind::Timestamp | Kind::TimestampTz => ("DATETIME(6)", Kind::Timestamp),
+            Kind::Text | Kind::Decimal(..) => ("LONGTEXT CHARACTER SET utf8mb4", Kind::Text),
+            Kind::Binary => ("LONGBLOB", kind),
+        };
+        (sql_type.to_owned(), stored)
+    }
+
+    fn can_hold(&self, value: &Value) -> bool {
+        !matches!(value, Value::Real(real) if !real.get().is_finite() || real.is_negative_zero())
+    }
+}

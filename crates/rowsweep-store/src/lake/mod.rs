@@ -1,0 +1,115 @@
+//! The medium of Parquet files and Delta tables, in a folder or a bucket.
+
+mod cloud;
+mod codec;
+mod delta;
+mod files;
+mod objects;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use rowsweep_core::{Result, Rows};
+
+use self::codec::Group;
+use self::files::{FileReader, Part};
+use self::objects::Objects;
+use crate::{Content, DataFile, Haste, Medium, NewFile, State, Store, Stored};
+
+/// Readers go through a few files at a time, one for each table.
+const OPEN_FILES: usize = 16;
+
+pub struct Lake {
+    objects: Objects,
+    open_files: Mutex<VecDeque<(String, Arc<FileReader>)>>,
+}
+
+impl Lake {
+    /// `location` is a folder, or an `s3://`, `gs://` or `az://` URL. `create` makes the folder.
+    pub fn open(location: &str, create: bool) -> Result<Self> {
+        Ok(Self { objects: Objects::open(location, create)?, open_files: Mutex::default() })
+    }
+
+    fn group(&self, stored: Stored) -> Result<Group> {
+        let path = &stored.file.path;
+        let known = self.open_files.lock().iter().find(|(open, _)| open == path).map(|(_, reader)| reader.clone());
+        let reader = known
+            .clone()
+            .map_or_else(|| FileReader::open(&self.objects, stored.file, Haste::Patient).map(Arc::new), Ok)?;
+        if known.is_none() && stored.file.pieces.len() > 1 {
+            let mut open_files = self.open_files.lock();
+            open_files.push_front((path.clone(), reader.clone()));
+            open_files.truncate(OPEN_FILES);
+        }
+        reader.group(&self.objects, stored.file, stored.group)
+    }
+}
+
+impl Medium for Lake {
+    fn label(&self) -> &str {
+        &self.objects.label
+    }
+
+    fn is_slow(&self) -> bool {
+        self.objects.is_slow()
+    }
+
+    fn create(&self, path: &str, bytes: Bytes, haste: Haste) -> Result<bool> {
+        self.objects.create(path, bytes, haste)
+    }
+
+    fn get(&self, path: &str) -> Result<Option<Bytes>> {
+        self.objects.get(path, Haste::Patient)
+    }
+
+    fn remove(&self, path: &str) -> Result<()> {
+        self.objects.remove(path)
+    }
+
+    fn list(&self, folder: &str) -> Result<Vec<String>> {
+        self.objects.list(folder)
+    }
+
+    fn list_after(&self, folder: &str, after: &str) -> Result<Vec<String>> {
+        self.objects.list_after(folder, after)
+    }
+
+    fn remove_where(&self, folder: &str, is_garbage: &dyn Fn(&str) -> bool) -> Result<()> {
+        self.objects.remove_where(folder, is_garbage)
+    }
+
+    fn write(&self, file: NewFile, contents: &mut dyn Iterator<Item = Result<Content>>) -> Result<DataFile> {
+        let parts = contents.map(|content| match content? {
+            Content::Stored(stored) => Ok(Part { piece: stored.piece.clone(), group: self.group(stored)? }),
+            Content::New { rows, batch, number, copies } => Part::new(file.shape, &rows, batch, number, copies),
+        });
+        let parts = parts.collect::<Result<_>>()?;
+        files::write(&self.objects, file, parts)
+    }
+
+    fn read(&self, stored: Stored) -> Result<Rows> {
+        files::decode(stored.shape, stored.file, &self.group(stored)?)
+    }
+
+    fn prefers_large_files(&self) -> bool {
+        true
+    }
+
+    fn publish(&self, store: &Store, folder: &str) -> Result<()> {
+        delta::publish(&self.objects, store, folder)
+    }
+
+    fn check_published(&self, state: &State, folder: &str) -> Result<()> {
+        delta::check(&self.objects, state, folder)
+    }
+
+    fn place_of(&self, folder: &str) -> String {
+        format!("tables/{folder}")
+    }
+
+    fn has_tables(&self) -> Result<bool> {
+        Ok(!self.objects.list_after("tables", "!")?.is_empty())
+    }
+}
