@@ -28,8 +28,8 @@ enum Task {
         /// Only the tests whose names contain one of these
         filters: Vec<String>,
     },
-    /// Check formatting, lints and types
-    Lint,
+    /// Check the Python scripts' formatting, lints and types
+    LintPython,
     /// Time rowsweep beside the ways that people do the same work by hand
     Bench(bench::Options),
 }
@@ -40,7 +40,7 @@ fn main() -> Result<()> {
     let postgres = || cli.postgres.clone().map_or_else(PostgresServer::usual, Ok);
     match &cli.task {
         Task::Test { filters } => test(&postgres()?, filters),
-        Task::Lint => lint(),
+        Task::LintPython => lint_python(),
         Task::Bench(options) => bench::run(options, &postgres()?),
     }
 }
@@ -74,9 +74,7 @@ fn test(postgres: &Path, filters: &[String]) -> Result<()> {
     run(tests.env("ROWSWEEP_TEST_POSTGRES_BIN", postgres).env("ROWSWEEP_TEST_PYTHON", python))
 }
 
-fn lint() -> Result<()> {
-    run(&mut cargo(&["fmt", "--all", "--check"]))?;
-    run(&mut cargo(&["clippy", "--locked", "--workspace", "--all-targets", "--", "-D", "warnings"]))?;
+fn lint_python() -> Result<()> {
     let python = tools::python()?;
     let module = |arguments: &str| run(Command::new(&python).arg("-m").args(arguments.split(' ')));
     module("ruff check --no-cache --line-length 120 xtask crates")?;

@@ -33,7 +33,12 @@ impl LagMeter for Meter {
              SELECT concat_ws(' at ', application_name, host(client_addr)), state, replay_lsn - '0/0', extract(epoch FROM replay_lag)
              FROM pg_stat_replication WHERE state IS DISTINCT FROM 'backup' AND application_name NOT IN ('pg_basebackup', 'pg_receivewal')",
         )?;
+        let idle_slots =
+            link.texts("SELECT slot_name FROM pg_replication_slots WHERE slot_type = 'physical' AND NOT active")?;
         self.link = Some(link);
+        if let Some(slot) = idle_slots.concat().first() {
+            return Err(Error::database(format!("no replica is connected to the slot {slot}")));
+        }
         let number = |text: &String| text.parse::<u64>().ok();
         let (now, replicas) =
             (rows.first().and_then(|row| number(&row[0])).unwrap_or(0), rows.get(1..).unwrap_or_default());

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use rowsweep_core::{Error, ErrorKind, Result};
 use tokio::runtime::Runtime;
+use tokio::task::JoinHandle;
 use tokio_postgres::{Client, Row, SimpleQueryMessage};
 
 use super::errors::classify;
@@ -18,8 +19,23 @@ const NAP: Duration = Duration::from_millis(1);
 
 pub(super) struct Link {
     pub client: Client,
-    runtime: Runtime,
+    driver: Driver,
     streaming: Arc<AtomicBool>,
+}
+
+/// It is dropped after the client, which is what lets the connection end.
+struct Driver {
+    runtime: Runtime,
+    connection: JoinHandle<std::result::Result<(), tokio_postgres::Error>>,
+}
+
+/// Says goodbye, so that the server logs no unexpected end.
+impl Drop for Driver {
+    fn drop(&mut self) {
+        let _ = self
+            .runtime
+            .block_on(async { tokio::time::timeout(Duration::from_millis(20), &mut self.connection).await });
+    }
 }
 
 impl Link {
@@ -42,12 +58,11 @@ impl Link {
             .block_on(async { tokio::time::timeout(limit, target.config.connect(target.tls.clone())).await })
             .map_err(|_| Error::new(ErrorKind::Connection, format!("{context}: no answer in {limit:?}")))?
             .map_err(|error| classify(error).context(&context))?;
-        runtime.spawn(connection);
-        Ok(Self { client, runtime, streaming })
+        Ok(Self { client, driver: Driver { connection: runtime.spawn(connection), runtime }, streaming })
     }
 
     pub fn wait<T>(&self, work: impl Future<Output = T>) -> T {
-        let outcome = self.runtime.block_on(work);
+        let outcome = self.driver.runtime.block_on(work);
         self.streaming.store(false, Ordering::Relaxed);
         outcome
     }

@@ -50,7 +50,7 @@ fn data_version(connection: &Connection) -> rusqlite::Result<i64> {
 impl Writer {
     pub fn new(mut connection: Connection, wal: bool) -> rusqlite::Result<Self> {
         connection
-            .execute_batch("PRAGMA synchronous = FULL; PRAGMA cache_size = -32768; PRAGMA wal_autocheckpoint = 0")?;
+            .execute_batch("PRAGMA synchronous = FULL; PRAGMA cache_size = -57344; PRAGMA wal_autocheckpoint = 0")?;
         let data_version = data_version(&connection)?;
         // While we wait for readers to leave we already keep others out, so the wait is short.
         connection.busy_handler(Some(|attempts| {

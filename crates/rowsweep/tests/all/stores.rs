@@ -177,3 +177,23 @@ fn a_row_that_changes_after_it_was_logged_ahead_is_archived_again() {
     world.restore_into(&other).exits(0);
     assert!(other.dump().iter().all(|row| written.contains(row)));
 }
+
+#[test]
+fn jobs_on_different_tables_share_a_store() {
+    for shelf in [Shelf::Folder, Shelf::S3, Shelf::Tables(Engine::Postgres)] {
+        let tables = ["a", "b", "c"];
+        let create = |table| {
+            format!("CREATE TABLE {table} (id int PRIMARY KEY); INSERT INTO {table} SELECT i FROM {};", numbers(90))
+        };
+        let world = World::new(Engine::Postgres, &tables.map(create).concat()).archiving_to(shelf);
+        let before = world.db.dump();
+        for (action, rule) in [("copy", "--all"), ("move", "--where 'id % 2 = 0'"), ("move", "--all")] {
+            let jobs = tables
+                .map(|table| world.start(&format!("{action} DB {table} {rule} --batch-size 9 --to store --yes"), ""));
+            jobs.into_iter().for_each(|job| drop(job.wait().exits(0)));
+        }
+        assert_eq!(world.run("verify store --json").exits(0).json()["rows"], 270);
+        assert_eq!(world.restore().exits(0).rows("loaded"), 270);
+        world.db.assert_dump_is(&before);
+    }
+}
