@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import adbc_driver_postgresql.dbapi as postgres
-import pyarrow.parquet as parquet
+from pyarrow import parquet
 
 
 def export(url: str, folder: Path, queries: list[str]) -> None:

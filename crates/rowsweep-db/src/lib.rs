@@ -75,6 +75,7 @@ pub struct Abilities {
     pub read_only: Option<String>,
     /// Whether a write transaction stops every other writer.
     pub one_writer: bool,
+    pub reads_block_writers: bool,
     /// How many workers are of use.
     pub most_workers: usize,
 }

@@ -81,6 +81,7 @@ impl MySql {
             // A privileged user could write all the same, and would break the replica.
             read_only: ["1", "ON"].contains(&read_only.as_str()).then(|| "it is read-only".to_owned()),
             one_writer: false,
+            reads_block_writers: false,
             most_workers: usize::MAX,
         };
         let sees_all_keys =

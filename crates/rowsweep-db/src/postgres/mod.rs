@@ -68,6 +68,7 @@ impl Postgres {
             blind_to_side_effects: (track_counts != "on").then(|| "track_counts is off".to_owned()),
             read_only: (standby == "t").then(|| "it is a standby".to_owned()),
             one_writer: false,
+            reads_block_writers: false,
             most_workers: usize::MAX,
         };
         let label = format!("{database} on {}", target.place());

@@ -54,6 +54,7 @@ impl Sqlite {
             blind_to_side_effects: None,
             read_only: read_only.then(|| "this user may not write to the file".to_owned()),
             one_writer: true,
+            reads_block_writers: !wal,
             // One reads and archives while the other deletes, which only WAL mode allows.
             most_workers: if wal { 2 } else { 1 },
         };

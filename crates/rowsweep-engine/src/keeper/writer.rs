@@ -4,13 +4,14 @@ use rowsweep_store::{DataFile, Haste, Proof, RunWriter};
 
 use super::{Keeper, Keeping, Receipt};
 
-/// For a slow store, rows wait up to here for the read to end: the store may need a lock that the read holds.
+/// Rows wait up to here for their read to end, where that read holds a lock that the application or the store needs.
 const WAITING_BYTES: usize = 24 << 20;
 
 /// The keeper of a move or a copy: the files are durable, were read back, decode to what the database sent, and
 /// are in the log.
 pub(crate) struct Writer<'a> {
     pub run: RunWriter<'a>,
+    reads_hold_locks: bool,
     /// Why a batch could not be logged as undone. Until that is settled, its rows must not be taken again.
     unsettled: Mutex<Option<Error>>,
 }
@@ -44,8 +45,8 @@ struct Writing<'a> {
 }
 
 impl<'a> Writer<'a> {
-    pub fn new(run: RunWriter<'a>) -> Self {
-        Self { run, unsettled: Mutex::default() }
+    pub fn new(run: RunWriter<'a>, reads_hold_locks: bool) -> Self {
+        Self { run, reads_hold_locks, unsettled: Mutex::default() }
     }
 
     /// Fails if a batch is in a doubt that the log does not show yet, once: the caller is about to settle it.
@@ -114,12 +115,14 @@ impl Keeping for Writing<'_> {
         self.checksums.iter_mut().for_each(|checksums| checksums[table].add(rows, &all));
         self.counts[table] += rows.len() as u64;
         self.waiting.push((table, rows.clone()));
-        let may_wait =
-            self.is_slow() && self.waiting.iter().map(|(_, rows)| rows.bytes()).sum::<usize>() < WAITING_BYTES;
+        let may_wait = self.haste == Haste::Patient
+            && (self.writer.reads_hold_locks || self.is_slow())
+            && self.waiting.iter().map(|(_, rows)| rows.bytes()).sum::<usize>() < WAITING_BYTES;
         if may_wait { Ok(()) } else { self.write_waiting() }
     }
 
     fn before_locking(&mut self, proof: Proof) -> Result<()> {
+        self.write_waiting()?;
         if let Some(archived) = self.checksums.clone() {
             let (batch, files) = self.log(proof)?;
             self.logged = Some(Logged { batch, files, archived, deleted: None });

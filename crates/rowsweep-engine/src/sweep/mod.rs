@@ -132,7 +132,12 @@ pub fn sweep(planned: &Planned, database: &dyn Database, store: Option<&Store>, 
     tables.iter().for_each(|table| tally.add(&table.name, RowCounts::default(), Duration::ZERO));
     control.expect(plan.forecasts.iter().map(|forecast| forecast.due.rows).sum());
     let names: Vec<_> = tables.iter().map(|table| table.name.clone()).collect();
-    let writer = store.map(|store| Writer::new(RunWriter::new(store, run_start(plan, &planned.schema, &tally))));
+    let writer = store.map(|store| {
+        Writer::new(
+            RunWriter::new(store, run_start(plan, &planned.schema, &tally)),
+            database.abilities().reads_block_writers,
+        )
+    });
     let keeper: &dyn Keeper = writer.as_ref().map_or(&Waiver, |writer| writer);
     let lag = plan
         .max_lag

@@ -16,7 +16,7 @@ import pyarrow
 
 def text(value):
     if isinstance(value, datetime.datetime) and value.tzinfo:
-        value = value.astimezone(datetime.timezone.utc)
+        value = value.astimezone(datetime.UTC)
     return value.hex() if isinstance(value, bytes) else str(value)
 
 

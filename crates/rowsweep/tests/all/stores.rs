@@ -133,6 +133,7 @@ fn a_store_that_stalls_under_a_lock_does_not_keep_it() {
         (Engine::Postgres, "/log/"),
         (Engine::MariaDb, "/log/"),
         (Engine::Sqlite, "/log/"),
+        (Engine::Sqlite, "/tables/"),
     ] {
         let (seen, released) = (Arc::new(AtomicUsize::new(0)), Arc::new(AtomicBool::new(false)));
         let (counter, release) = (seen.clone(), released.clone());

@@ -116,7 +116,7 @@ impl World {
     pub fn start(&self, line: &str, failpoints: &str) -> Running {
         let words = shlex::split(line).unwrap().into_iter().map(|word| match word.as_str() {
             "DB" => self.db.url(),
-            "store" if !line.contains("DB store") => self.store.clone(),
+            "store" => self.store.clone(),
             _ => word,
         });
         // None of the machine's own logins or cloud settings may apply.
