@@ -19,6 +19,8 @@ pub enum ErrorKind {
     Referenced,
     /// A unique key is taken.
     Duplicate,
+    /// A row breaks some other constraint.
+    BadRow,
     /// The connection is gone, so the outcome of a commit is unknown.
     Connection,
     SchemaChanged,
@@ -50,7 +52,7 @@ impl ErrorKind {
         match self {
             Self::RowBusy | Self::TooSlow | Self::Referenced => Recovery::RetryBatch,
             Self::Connection | Self::Unavailable => Recovery::Reconnect,
-            Self::Database | Self::Duplicate => Recovery::SkipRows,
+            Self::Database | Self::Duplicate | Self::BadRow => Recovery::SkipRows,
             Self::Usage | Self::Refused | Self::TableBusy | Self::SchemaChanged | Self::Cancelled => Recovery::None,
             Self::Store | Self::Superseded | Self::Damaged => Recovery::None,
         }
@@ -67,7 +69,7 @@ impl ErrorKind {
             Self::Duplicate => "duplicate",
             Self::Connection => "connection",
             Self::SchemaChanged => "schema_changed",
-            Self::Database => "database",
+            Self::Database | Self::BadRow => "database",
             Self::Store | Self::Unavailable | Self::Superseded => "store",
             Self::Damaged => "damaged",
             Self::Cancelled => "cancelled",

@@ -36,13 +36,15 @@ pub enum Cause {
     Conflict,
     /// A row that they refer to is not in the target.
     MissingParent,
+    /// The target's constraints don't let them in.
+    Rejected,
     /// They raise an error that `--skip-errors` names.
     Error,
 }
 
 impl Cause {
     pub fn code(self) -> &'static str {
-        ["kept", "referenced", "locked", "late_child", "conflict", "missing_parent", "error"][self as usize]
+        ["kept", "referenced", "locked", "late_child", "conflict", "missing_parent", "rejected", "error"][self as usize]
     }
 
     pub fn was_asked_for(self) -> bool {

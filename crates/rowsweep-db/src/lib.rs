@@ -30,9 +30,10 @@ pub fn open(location: &str) -> Result<Box<dyn Database>> {
         Some(("sqlite", path)) => Ok(Box::new(sqlite::Sqlite::open(path)?)),
         Some((scheme, _)) => Err(Error::usage(format!("{scheme}:// is not a kind of database that rowsweep knows"))
             .remedy("Give a postgresql://, mysql:// or mariadb:// URL, or the path of a SQLite file.")),
-        None if location.contains("password=") => {
-            Err(Error::usage("a connection string of keywords is not a database")
-                .remedy("Write it as a postgresql:// URL."))
+        // It would be quoted as a missing file, with any password in it.
+        None if location.contains(['=', '@']) && !std::path::Path::new(location).exists() => {
+            Err(Error::usage("the database is neither a URL nor a file that exists")
+                .remedy("Write it as a postgresql:// URL or a mysql:// URL."))
         }
         None => Ok(Box::new(sqlite::Sqlite::open(location)?)),
     }

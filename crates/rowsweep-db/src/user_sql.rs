@@ -13,6 +13,8 @@ pub struct UserSql {
     pub text: String,
     /// It has a subquery, or calls a function that might hide one.
     pub may_read_other_rows: bool,
+    /// The columns that it puts in order with a date as text.
+    pub compared_with_dates: Vec<String>,
 }
 
 pub(crate) fn check(sql: &str, dialect: &dyn Dialect) -> Result<UserSql> {
@@ -53,7 +55,29 @@ pub(crate) fn check(sql: &str, dialect: &dyn Dialect) -> Result<UserSql> {
         (word, Token::Word(_)) if is(word, &[Keyword::IN]) => true,
         (_, word) => is(word, &[Keyword::SELECT, Keyword::TABLE]),
     });
-    Ok(UserSql { text: text.to_owned(), may_read_other_rows })
+    let compared_with_dates = tokens.windows(3).filter_map(|three| match *three {
+        [Token::Word(column), operator, date] | [date, operator, Token::Word(column)]
+            if orders(operator) && starts_date(date) =>
+        {
+            Some(column.value.clone())
+        }
+        _ => None,
+    });
+    Ok(UserSql { text: text.to_owned(), may_read_other_rows, compared_with_dates: compared_with_dates.collect() })
+}
+
+fn orders(token: &Token) -> bool {
+    matches!(token, Token::Lt | Token::LtEq | Token::Gt | Token::GtEq)
+}
+
+fn starts_date(token: &Token) -> bool {
+    match token {
+        Token::SingleQuotedString(text) => matches!(text.as_bytes(), [b'0'..=b'9', _, _, _, b'-', ..]),
+        Token::Word(word) => {
+            ["date", "datetime", "current_date", "current_timestamp"].contains(&word.value.to_lowercase().as_str())
+        }
+        _ => false,
+    }
 }
 
 #[cfg(test)]

@@ -9,21 +9,22 @@ pub(crate) const DEFAULT_RETRIES: u32 = 10;
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(20);
 
-/// Runs `work` until it ends for any other reason than an outage, or has got nowhere `retries` more times.
+/// Runs `work` until it ends for any other reason than an outage, or has got no further `retries` more times.
 /// `work` is told whether an outage came before.
 pub(crate) fn through_outages<T>(
     retries: u32,
     control: &Control,
+    progress: impl Fn() -> u64,
     mut work: impl FnMut(bool) -> Result<T>,
 ) -> Result<T> {
-    let (mut failures, mut is_retry) = (0, false);
+    let (mut failures, mut furthest, mut is_retry) = (0, progress(), false);
     loop {
-        let rows_before = control.progress().rows;
         let error = match work(is_retry) {
             Err(error) if error.kind.recovery() == Recovery::Reconnect => error,
             outcome => return outcome,
         };
-        failures = if control.progress().rows > rows_before { 1 } else { failures + 1 };
+        failures = if progress() > furthest { 1 } else { failures + 1 };
+        furthest = furthest.max(progress());
         if failures > retries {
             return Err(error);
         }

@@ -118,13 +118,15 @@ impl Judge<'_> {
             return Ok(fate == Fate::Undone);
         }
         if acknowledged && !root.key.is_empty() {
-            return self.any_unchanged(session, &root, &roots[..roots.len().min(1)], &root.compared, SAMPLE);
+            // Where keys are used again, one row may come back the same by chance, among many that differ.
+            let (same, changed) = self.found(session, &root, &roots[..roots.len().min(1)], &root.compared, SAMPLE)?;
+            return Ok(same > 0 && same >= changed);
         }
         if !root.key.is_empty() {
             // The application may have updated every root since. A key that was used again would have a new time.
             let time = self.state.run_of(id).by.as_ref().and_then(|by| root.shape.positions([by]));
             let time = time.filter(|time| root.compared.contains(&time[0]));
-            if self.any_unchanged(session, &root, &roots, time.as_ref().unwrap_or(&root.compared), usize::MAX)? {
+            if self.found(session, &root, &roots, time.as_ref().unwrap_or(&root.compared), usize::MAX)?.0 > 0 {
                 return Ok(true);
             }
         } else if surely_committed {
@@ -137,7 +139,7 @@ impl Judge<'_> {
             let Some(child) = Counterpart::new(pieces[0].shape, self.schema) else { continue };
             // A row that is all key, such as a tag, comes back the same when its parent's key is used again.
             if child.compared.len() > child.key.len()
-                && self.any_unchanged(session, &child, pieces, &child.compared, usize::MAX)?
+                && self.found(session, &child, pieces, &child.compared, usize::MAX)?.0 > 0
             {
                 return Ok(true);
             }
@@ -145,22 +147,25 @@ impl Judge<'_> {
         Ok(false)
     }
 
-    fn any_unchanged(
+    /// How many of up to `most` rows of each piece are there the same, and how many changed.
+    fn found(
         &self,
         session: &mut dyn Session,
         table: &Counterpart,
         pieces: &[Stored],
         compared: &[usize],
         most: usize,
-    ) -> Result<bool> {
+    ) -> Result<(usize, usize)> {
+        let (mut same, mut changed) = (0, 0);
         for stored in pieces {
             let rows = self.store.read(*stored)?;
             let step = rows.len().div_ceil(most).max(1);
-            if table.by_key(session, &rows.filter(|row| row % step == 0)?, compared)?.contains(&Presence::Same) {
-                return Ok(true);
+            for presence in table.by_key(session, &rows.filter(|row| row % step == 0)?, compared)? {
+                same += usize::from(presence == Presence::Same);
+                changed += usize::from(presence == Presence::Changed);
             }
         }
-        Ok(false)
+        Ok((same, changed))
     }
 
     /// A twin that was left for the next batch looks just like a row whose delete was undone, but for its address.

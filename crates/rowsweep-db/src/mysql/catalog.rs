@@ -125,7 +125,7 @@ fn as_described(key: &Relation, tables: &mut Tables) -> Option<Relation> {
 
 fn read_tables(link: &mut Link, server: &Server, schemas: &str, schema: &mut Schema) -> Result<Tables> {
     let rows = link.texts(&format!(
-        "SELECT TABLE_SCHEMA, TABLE_NAME, TABLE_TYPE, ENGINE FROM information_schema.TABLES WHERE TABLE_SCHEMA IN ({schemas})"
+        "SELECT TABLE_SCHEMA, TABLE_NAME, TABLE_TYPE, ENGINE, CREATE_OPTIONS FROM information_schema.TABLES WHERE TABLE_SCHEMA IN ({schemas})"
     ))?;
     let mut tables = Tables::new();
     for row in rows {
@@ -142,6 +142,12 @@ fn read_tables(link: &mut Link, server: &Server, schemas: &str, schema: &mut Sch
                 schema.non_tables.push((name, what.to_lowercase()));
                 continue;
             }
+        }
+        table.partitioned = row[4].contains("partitioned");
+        if !server.sees_all_keys && !server.sees_all_tables {
+            table.undeletable = Some(format!(
+                "this user can't see every table that may refer to {name}: grant it PROCESS, or SELECT on the whole database"
+            ));
         }
         if engine != "InnoDB" {
             table.unwritable = Some(format!(

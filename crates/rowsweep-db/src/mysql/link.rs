@@ -87,6 +87,8 @@ pub(super) fn classify(error: mysql::Error) -> Error {
         1317 | 1969 | 3024 => ErrorKind::TooSlow,
         1216 | 1217 | 1451 | 1452 => ErrorKind::Referenced,
         1062 | 1586 => ErrorKind::Duplicate,
+        // NULL, no partition for the row, and CHECK.
+        1048 | 1526 | 3819 | 4025 => ErrorKind::BadRow,
         1044 | 1045 | 1142 | 1143 | 1227 => ErrorKind::Refused,
         // Too many connections, a shutdown, a kill, and our own silence.
         1040 | 1053 | 1152..=1161 | 1927 | 4031 => ErrorKind::Connection,

@@ -29,6 +29,8 @@ struct Server {
     database: String,
     /// InnoDB's own list of keys shows those from schemas that the user can't see. Most servers want PROCESS for it.
     sees_all_keys: bool,
+    /// Of its own database.
+    sees_all_tables: bool,
 }
 
 impl Server {
@@ -86,9 +88,17 @@ impl MySql {
         };
         let sees_all_keys =
             link.run(&format!("SELECT 1 FROM {} LIMIT 1", foreign_keys::innodb_view(is_mariadb))).is_ok();
+        // Only a user who may read any table is told that one does not exist.
+        let sees_all_tables =
+            link.run("SELECT 1 FROM _rowsweep_no_such_table").is_err_and(|error| error.code() == "1146");
         let user =
             user.rsplit_once('@').map_or(String::new(), |(name, host)| format!("{}@{}", string(name), string(host)));
-        Ok(Self { server: Arc::new(Server { target, is_mariadb, database, sees_all_keys }), identity, abilities, user })
+        Ok(Self {
+            server: Arc::new(Server { target, is_mariadb, database, sees_all_keys, sees_all_tables }),
+            identity,
+            abilities,
+            user,
+        })
     }
 }
 

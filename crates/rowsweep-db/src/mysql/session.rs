@@ -41,7 +41,8 @@ impl MySqlSession {
     }
 
     fn live_link(&mut self) -> Result<&mut Link> {
-        if self.link.as_mut().is_none_or(|link| link.0.ping().is_err()) {
+        // One that the server closed is not quietly replaced: it may have failed over, and undone commits.
+        if self.link.is_none() {
             let mut link = Link::connect(&self.server.target)?;
             // Long lists of keys must stay index look-ups. MySQL's least wait is a second, so there we ask for NOWAIT.
             link.run(match self.server.is_mariadb {
@@ -98,19 +99,22 @@ impl MySqlSession {
     }
 
     /// Runs a DELETE, and notes what the storage engine did meanwhile: that shows triggers, even those we can't see.
-    fn observed(&mut self, table: &TableName, delete: impl FnOnce(&mut Self) -> Result<u64>) -> Result<u64> {
+    fn observed(&mut self, table: &Table, delete: impl FnOnce(&mut Self) -> Result<u64>) -> Result<u64> {
         // Reading the counters writes to a temporary table, which they may count.
         let (first, before) = (self.handlers()?, self.handlers()?);
         let rows = delete(self)?;
         let after = self.handlers()?;
         let [deleted, updated, inserted] = [0, 1, 2].map(|at| (after[at] + first[at]).saturating_sub(2 * before[at]));
-        self.changes.push(Change { table: table.clone(), inserted, updated, deleted });
+        // MariaDB counts a row once for its table, and once for its partition.
+        let deleted =
+            if self.server.is_mariadb && table.partitioned && deleted >= 2 * rows { deleted - rows } else { deleted };
+        self.changes.push(Change { table: table.name.clone(), inserted, updated, deleted });
         Ok(rows)
     }
 
     fn delete_locked(&mut self, selection: &Selection) -> Result<u64> {
         let sql = format!("DELETE {} {NO_LIMIT}", Statement::new(&self.dialect(), selection).source());
-        self.observed(&selection.table.name, |session| {
+        self.observed(&selection.table, |session| {
             let link = session.link()?;
             link.run(&sql).map(|()| link.0.affected_rows())
         })
@@ -251,7 +255,7 @@ impl Session for MySqlSession {
         if dialect.is_mariadb {
             let statement = Statement::new(&dialect, selection);
             let sql = format!("DELETE {} {NO_LIMIT} RETURNING {}", statement.source(), statement.outputs(columns));
-            return self.observed(&selection.table.name, |session| session.stream(&sql, columns, sink)).map(drop);
+            return self.observed(&selection.table, |session| session.stream(&sql, columns, sink)).map(drop);
         }
         // MySQL has no RETURNING. The rows that were read are locked, so if the DELETE finds as many, it found those.
         let query = Query::new(selection.clone(), columns).locking(Some(Lock::Exclusive));

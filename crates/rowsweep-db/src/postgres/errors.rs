@@ -21,6 +21,7 @@ pub(super) fn classify(error: tokio_postgres::Error) -> Error {
         "23505" | "23P01" => ErrorKind::Duplicate,
         "42501" | "28000" | "28P01" => ErrorKind::Refused,
         "57P01" | "57P02" | "57P03" | "53300" | "25P03" => ErrorKind::Connection,
+        _ if code.starts_with("23") => ErrorKind::BadRow,
         _ if code.starts_with("08") => ErrorKind::Connection,
         _ => ErrorKind::Database,
     };

@@ -70,7 +70,8 @@ impl PostgresSession {
     /// The connection for a new transaction.
     fn start(&mut self) -> Result<&Link> {
         self.in_transaction = true;
-        if self.link.as_ref().is_none_or(|link| link.client.is_closed()) {
+        // One that the server closed is not quietly replaced: it may have failed over, and undone commits.
+        if self.link.is_none() {
             self.link = Some(Link::connect(&self.target)?);
         }
         self.link()

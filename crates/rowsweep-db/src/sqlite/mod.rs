@@ -81,6 +81,7 @@ fn classify(error: rusqlite::Error) -> Error {
         Some((_, ffi::SQLITE_CONSTRAINT_PRIMARYKEY | ffi::SQLITE_CONSTRAINT_UNIQUE | ffi::SQLITE_CONSTRAINT_ROWID)) => {
             ErrorKind::Duplicate
         }
+        Some((ErrorCode::ConstraintViolation, _)) => ErrorKind::BadRow,
         _ => ErrorKind::Database,
     };
     let codes = error.sqlite_extended_error_code().into_iter().flat_map(|extended| [extended, extended & 0xff]);

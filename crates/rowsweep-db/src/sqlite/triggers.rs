@@ -61,7 +61,7 @@ pub(super) fn find(connection: &mut Connection) -> rusqlite::Result<Vec<Found>> 
             (Event::Delete, format!("DELETE FROM {quoted}")),
             (Event::Insert, format!("INSERT INTO {quoted} DEFAULT VALUES")),
         ] {
-            let (only_keeps_index, hazard) = match writes_by_trigger(connection, &statement) {
+            let (keeps_index, only_keeps_index, hazard) = match writes_by_trigger(connection, &statement) {
                 Ok(writes) => {
                     let Some(own) = writes.get(&name) else { continue };
                     let only_keeps_index =
@@ -69,13 +69,17 @@ pub(super) fn find(connection: &mut Connection) -> rusqlite::Result<Vec<Found>> 
                     let victim =
                         writes.values().flatten().find(|(table, deletes)| *deletes && !search_indexes.contains(table));
                     (
+                        own.iter().any(|(table, _)| search_indexes.contains(table)),
                         only_keeps_index,
                         victim.map(|(table, _)| format!("would delete rows of {table} that nothing has archived")),
                     )
                 }
-                Err(error) => (false, Some(format!("can't run outside its application: {}", super::classify(error)))),
+                Err(error) => {
+                    (false, false, Some(format!("can't run outside its application: {}", super::classify(error))))
+                }
             };
-            let trigger = Trigger { name: name.clone(), event, firing: Firing::Normal, hazard };
+            let firing = if keeps_index { Firing::Always } else { Firing::Normal };
+            let trigger = Trigger { name: name.clone(), event, firing, hazard };
             found.push(Found { table: table.clone(), trigger, sql: sql.clone(), only_keeps_index });
         }
     }

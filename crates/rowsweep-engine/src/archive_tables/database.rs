@@ -28,7 +28,7 @@ impl ArchiveDatabase {
         let (control, idle) = (Control::default(), self.idle.lock().pop());
         let mut connection = Connection::over(idle.map_or_else(|| self.database.connect(), Ok)?, &control);
         let outcome = work(&mut connection);
-        self.idle.lock().push(connection.session);
+        self.idle.lock().extend(outcome.is_ok().then_some(connection.session));
         outcome.map_err(|error| {
             let kind = match error.kind {
                 ErrorKind::Damaged | ErrorKind::Duplicate => return error,

@@ -8,7 +8,7 @@ use rowsweep_db::Session;
 use rowsweep_store::Proof;
 
 pub(crate) use waiver::Waiver;
-pub(crate) use writer::Writer;
+pub(crate) use writer::{WAITING_BYTES, Writer};
 
 pub(crate) trait Keeper: Sync {
     /// If not, rows are deleted unseen where they can be.

@@ -5,7 +5,7 @@ use rowsweep_store::{DataFile, Haste, Proof, RunWriter};
 use super::{Keeper, Keeping, Receipt};
 
 /// Rows wait up to here for their read to end, where that read holds a lock that the application or the store needs.
-const WAITING_BYTES: usize = 24 << 20;
+pub(crate) const WAITING_BYTES: usize = 32 << 20;
 
 /// The keeper of a move or a copy: the files are durable, were read back, decode to what the database sent, and
 /// are in the log.
@@ -117,7 +117,7 @@ impl Keeping for Writing<'_> {
         self.waiting.push((table, rows.clone()));
         let may_wait = self.haste == Haste::Patient
             && (self.writer.reads_hold_locks || self.is_slow())
-            && self.waiting.iter().map(|(_, rows)| rows.bytes()).sum::<usize>() < WAITING_BYTES;
+            && self.waiting.iter().map(|(_, rows)| rows.bytes()).sum::<usize>() <= WAITING_BYTES;
         if may_wait { Ok(()) } else { self.write_waiting() }
     }
 

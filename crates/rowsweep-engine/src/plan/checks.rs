@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use rowsweep_core::{
-    Category, Condition, Error, Event, Family, Firing, Protocol, Result, Rule, Selection, Table, Triggers, Unit, Value,
+    Category, Condition, Error, Event, Family, Firing, Protocol, Real, Result, Rule, Schema, Selection, Table,
+    Triggers, Unit, Value,
 };
 use rowsweep_db::{Database, Query, Transaction};
 
@@ -115,6 +116,30 @@ pub(crate) fn protocol(
             None => Ok((if abilities.triggers_fire_with_keys_off { fastest } else { Protocol::KeysOn }, choice)),
         },
     }
+}
+
+/// Where a column may hold anything, every number sorts before every text, and so passes for older than any date.
+pub(crate) fn dates_meet_no_numbers(
+    connection: &mut Connection,
+    schema: &Schema,
+    table: &Arc<Table>,
+    compared: &[String],
+) -> Result<()> {
+    for column in compared.iter().filter(|_| !schema.types_bind).filter_map(|name| table.find_column(name).ok()) {
+        let (columns, largest) = (std::slice::from_ref(column), Value::Real(Real::new(f64::INFINITY)));
+        let numbers = Query::new(Selection::new(table, Condition::UpTo(columns.to_vec(), [largest].into())), columns)
+            .window(0, 1);
+        if column.category != Category::Text
+            && !connection.transact(&Transaction::reading(&[]), |session| read_keys(session, &numbers))?.is_empty()
+        {
+            return Err(Error::refused(format!(
+                "{}.{} holds numbers, and each would count as earlier than any date in --where",
+                table.name, column.name
+            ))
+            .remedy(format!("Use --before or --older-than, with --by {0} or --by {0}:seconds.", column.name)));
+        }
+    }
+    Ok(())
 }
 
 /// Milliseconds read as seconds are never due, and the job would quietly do nothing, night after night.

@@ -46,8 +46,10 @@ pub fn plan(spec: &JobSpec, database: &dyn Database, effort: Effort, control: &C
     checks::readable(database, table)?;
     let mut rule = Rule::resolve(&spec.rule, &schema, table, Timestamp::now())?;
     let mut check_sql = |table: &Arc<Table>, sql: &str| check_sql(database, &mut connection, table, sql);
+    let mut compared_with_dates = Vec::new();
     if let Some(sql) = &spec.rule.r#where {
         let checked = check_sql(table, sql)?;
+        compared_with_dates = checked.compared_with_dates;
         (rule.sql, rule.sql_reads_others) = (Some(checked.text), checked.may_read_other_rows);
     }
     let mut families =
@@ -74,6 +76,7 @@ pub fn plan(spec: &JobSpec, database: &dyn Database, effort: Effort, control: &C
         false => (rowsweep_core::Protocol::KeysOn, None),
     };
     families.iter().try_for_each(|family| checks::locatable(family, &rule))?;
+    checks::dates_meet_no_numbers(&mut connection, &schema, table, &compared_with_dates)?;
     checks::plausible_times(&mut connection, &rule)?;
 
     // Triggers often update a row that many families share, such as a counter.

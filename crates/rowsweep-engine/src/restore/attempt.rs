@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use rowsweep_core::{
     Cause, Checksum, Condition, Error, ErrorKind, Key, KeyMatch, Protocol, Relation, Result, Selection, TableName,
-    dependency_order,
+    Triggers, dependency_order,
 };
 use rowsweep_db::{Lock, Query, Session};
 
@@ -71,6 +71,9 @@ impl Attempt<'_, '_, '_> {
             prepared = self.prepare()?;
         }
         let times = self.load(session, &prepared.checksums)?;
+        if restore.target.triggers == Some(Triggers::Fire) {
+            self.check_unchanged(session)?;
+        }
         if !careful && self.refuse_orphans(session, prepared.needs)? {
             return Err(Error::new(ErrorKind::Referenced, "a parent is missing"));
         }
@@ -78,6 +81,22 @@ impl Attempt<'_, '_, '_> {
         session.commit()?;
         fail::fail_point!("after-restore-commit");
         Ok(times)
+    }
+
+    /// Each table was read back after its own load, but a later table's trigger may have changed it since.
+    fn check_unchanged(&self, session: &mut dyn Session) -> Result<()> {
+        for (piece, stored) in self.pieces.stored.iter().enumerate() {
+            let (table, verdicts) = (self.pieces.restore.target.table(stored), &self.verdicts[self.pieces.span(piece)]);
+            let loaded = self.pieces.rows(piece)?.filter(|row| verdicts[row] == Verdict::Load)?;
+            if table.by_key(session, &loaded, &table.compared)?.contains(&Presence::Changed) {
+                return Err(Error::refused(format!(
+                    "a trigger changed restored rows of {}, so they were rolled back",
+                    table.table.name
+                ))
+                .remedy("Use --triggers skip, or where that can't be, drop the trigger for the restore."));
+            }
+        }
+        Ok(())
     }
 
     /// Marks the rows whose key the target has, and says whether there were any.

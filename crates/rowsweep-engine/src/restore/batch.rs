@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 use std::time::{Duration, Instant};
 
-use rowsweep_core::{Cause, ErrorKind, Result, RowCounts, TableName};
+use rowsweep_core::{Cause, ErrorKind, Note, Result, RowCounts, TableName};
 use rowsweep_store::{PieceId, RowSet, Stored};
 
 use super::Restore;
@@ -14,6 +14,9 @@ use crate::tally::Tally;
 
 /// How long a batch keeps coming back to rows that another transaction holds.
 const LOCK_PATIENCE: Duration = Duration::from_secs(30);
+
+/// Beyond this many in one batch, the fault is with the table rather than its rows.
+const MOST_BAD_FAMILIES: usize = 100;
 
 /// What becomes of an archived row.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -38,6 +41,7 @@ impl<'a> Pending<'a> {
     pub fn restore(&mut self, restore: &Restore<'a>, connection: &mut Connection) -> Result<()> {
         let (pieces, started) = (Pieces::new(restore, self.id, self.pieces.clone())?, Instant::now());
         let mut stack = vec![(self.verdicts.clone(), self.verdicts.contains(&Verdict::Present))];
+        let mut bad_families = 0;
         while let Some((verdicts, careful)) = stack.pop() {
             let mut attempt = Attempt { pieces: &pieces, verdicts: verdicts.clone() };
             let prepared = attempt.prepare()?;
@@ -56,20 +60,33 @@ impl<'a> Pending<'a> {
                     stack.push((verdicts, careful));
                 }
                 ErrorKind::Duplicate | ErrorKind::Referenced if !careful => stack.push((verdicts, true)),
-                // Some other unique key is taken. Only halving finds out by whom.
-                ErrorKind::Duplicate | ErrorKind::Referenced => match halves(&verdicts, &attempt.lineage()?.groups()) {
-                    Some(halves) => stack.extend(halves.map(|half| (half, true))),
-                    None => {
-                        let cause =
-                            if error.kind == ErrorKind::Duplicate { Cause::Conflict } else { Cause::MissingParent };
-                        attempt
-                            .verdicts
-                            .iter_mut()
-                            .filter(|verdict| **verdict == Verdict::Load)
-                            .for_each(|verdict| *verdict = Verdict::Refused(cause));
-                        self.adopt(restore, &pieces, &attempt.verdicts, &[]);
+                // Some other unique key is taken, or a newer constraint is broken. Only halving finds out by whom.
+                ErrorKind::Duplicate | ErrorKind::Referenced | ErrorKind::BadRow
+                    if bad_families < MOST_BAD_FAMILIES =>
+                {
+                    if let Some(halves) = halves(&verdicts, &attempt.lineage()?.groups()) {
+                        stack.extend(halves.map(|half| (half, true)));
+                        continue;
                     }
-                },
+                    let cause = match error.kind {
+                        ErrorKind::Duplicate => Cause::Conflict,
+                        ErrorKind::Referenced => Cause::MissingParent,
+                        _ => {
+                            bad_families += 1;
+                            restore.tally.note(Note::new(
+                                "rejected",
+                                format!("The first family that the target rejected: {}.", error.message),
+                            ));
+                            Cause::Rejected
+                        }
+                    };
+                    attempt
+                        .verdicts
+                        .iter_mut()
+                        .filter(|verdict| **verdict == Verdict::Load)
+                        .for_each(|verdict| *verdict = Verdict::Refused(cause));
+                    self.adopt(restore, &pieces, &attempt.verdicts, &[]);
+                }
                 _ => return Err(error),
             }
         }

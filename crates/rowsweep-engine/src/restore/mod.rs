@@ -48,10 +48,15 @@ pub fn restore(
 ) -> Result<Report> {
     // Another attempt finds the rows of the last one there, and counts them as present.
     let mut last: Option<Report> = None;
-    let outcome = through_outages(spec.retries.unwrap_or(DEFAULT_RETRIES), control, |_| {
-        let report = last.insert(restore_once(spec, store, database, dry_run, control)?);
-        report.failure.clone().map_or_else(|| Ok(report.clone()), Err)
-    });
+    let outcome = through_outages(
+        spec.retries.unwrap_or(DEFAULT_RETRIES),
+        control,
+        || control.progress().rows,
+        |_| {
+            let report = last.insert(restore_once(spec, store, database, dry_run, control)?);
+            report.failure.clone().map_or_else(|| Ok(report.clone()), Err)
+        },
+    );
     outcome.or_else(|error| last.ok_or(error))
 }
 
@@ -105,13 +110,12 @@ fn restore_once(
     let mut outcome = restore.load_all(database, &mut batches);
     restore.report_refused(&batches);
     if outcome.is_ok() && !ids.is_empty() {
+        outcome = restore.advance_sequences(&mut connection);
         // After a failure the batches stay in doubt, and the next job finds out which of their rows came back.
-        outcome = match into_source {
-            true => store
-                .settle(&ids, false, &batches.iter().flat_map(Pending::rows_in_target).collect::<Vec<_>>())
-                .and_then(|()| store.tidy()),
-            false => restore.advance_sequences(&mut connection),
-        };
+        if into_source {
+            let copies: Vec<_> = batches.iter().flat_map(Pending::rows_in_target).collect();
+            outcome = outcome.and(store.settle(&ids, false, &copies).and_then(|()| store.tidy()));
+        }
     }
     Ok(tally.report(false, outcome.err()))
 }
@@ -204,13 +208,16 @@ impl<'a> Restore<'a> {
         let conflict =
             "their family has a key that other values now hold in the target, and no live row is overwritten.";
         let orphan = "their family refers to a row that the target lacks. Put that row back, or add --allow-orphans.";
+        let rejected = "their family breaks a constraint of the target.";
         for batch in batches {
             batch.count(self.tally, Verdict::Present, |rows| RowCounts {
                 attempted: rows,
                 already_present: rows,
                 ..RowCounts::default()
             });
-            for (cause, why) in [(Cause::Conflict, conflict), (Cause::MissingParent, orphan)] {
+            for (cause, why) in
+                [(Cause::Conflict, conflict), (Cause::MissingParent, orphan), (Cause::Rejected, rejected)]
+            {
                 batch
                     .per_table(Verdict::Refused(cause))
                     .for_each(|(table, rows)| self.tally.stay(table, cause, why.to_owned(), rows));
@@ -218,7 +225,7 @@ impl<'a> Restore<'a> {
         }
     }
 
-    /// The source's own sequences are past its archived rows already. Another database's would collide with them.
+    /// Those of another database, or of a source that was emptied or rebuilt, would collide with the restored rows.
     fn advance_sequences(&self, connection: &mut Connection) -> Result<()> {
         self.target.tables().try_for_each(|table| {
             let transaction = Transaction {

@@ -14,6 +14,7 @@ use super::family_sweep::FamilySweep;
 use super::survey::Survey;
 use super::take::{Read, Take};
 use crate::connection::{Connection, read_keys};
+use crate::keeper::WAITING_BYTES;
 
 /// A batch that is still streaming after this long is given up, and tried smaller.
 const LONGEST_HOLD: Duration = Duration::from_millis(800);
@@ -74,7 +75,7 @@ impl<'a> Batch<'a> {
                 sabotage(session)?;
                 let receipt = self.take.receipt(proof)?;
                 receipt.commit(session)?;
-                sweep.late_children.lock().watch(sweep.family, &taken)?;
+                sweep.job.late_children[sweep.index].lock().watch(sweep.family, &taken)?;
             }
             self.held_for = began.elapsed();
             Ok(())
@@ -84,6 +85,7 @@ impl<'a> Batch<'a> {
     /// Archives the families, as of one moment, and leaves them where they are.
     pub fn copy(&mut self, connection: &mut Connection) -> Result<()> {
         let (sweep, began) = (self.sweep, Instant::now());
+        self.limit_read();
         let mut copied_rows = sweep.copied_rows.as_ref().map(|rows| rows.lock());
         let read = connection.transact(&sweep.transaction(Access::Snapshot), |session| {
             self.take.read(session, self.due(), copied_rows.as_deref().unwrap_or(&HashSet::new()))
@@ -94,6 +96,13 @@ impl<'a> Batch<'a> {
         }
         copied_rows.iter_mut().for_each(|copied| copied.extend(&read.shared_rows));
         Ok(())
+    }
+
+    /// Where a read stops writers, the keeper holds rows back until it ends, which it can do only for so many.
+    fn limit_read(&mut self) {
+        if self.can_shrink && self.sweep.job.database.abilities().reads_block_writers {
+            self.take.most_bytes = WAITING_BYTES;
+        }
     }
 
     fn due(&self) -> Selection {
@@ -115,6 +124,7 @@ impl<'a> Batch<'a> {
             })?;
             (self.roots, self.skip_locked) = (free.keys.map(|free| free.keys).unwrap_or_default(), false);
         }
+        self.limit_read();
         self.take.deadline = (self.can_shrink && !is_slow).then(|| Instant::now() + LONGEST_HOLD);
         let (read, mark, proof) = connection.transact(&sweep.transaction(Access::Snapshot), |session| {
             Ok((
@@ -174,7 +184,7 @@ impl<'a> Batch<'a> {
                 format!("{} refers to them", family.links[hold.link].relation),
             ));
         }
-        self.take.children_first(session, &survey)?;
+        self.take.children_first(session, &survey, plan.triggers == Some(Triggers::Fire))?;
         Ok(survey.reached)
     }
 

@@ -8,7 +8,6 @@ use parking_lot::Mutex;
 use rowsweep_core::{Cause, Error, Family, Key, Result};
 use rowsweep_db::{Access, Transaction};
 
-use super::late_children::LateChildren;
 use super::pace::Pace;
 use super::select::{Candidates, Route};
 use super::spool::Spool;
@@ -29,8 +28,7 @@ pub(super) struct FamilySweep<'a> {
     pub pace: Mutex<Pace>,
     pub locked: Mutex<Spool<Unit>>,
     pub waiting: Mutex<Waiting>,
-    pub late_children: Mutex<LateChildren>,
-    /// In a copy, the rows read so far that two families share. Only keyless ones need it: keyed twins give way.
+    /// In a copy, the rows read so far that two families share.
     pub copied_rows: Option<Mutex<HashSet<u128>>>,
     vanished: AtomicUsize,
 }
@@ -39,8 +37,7 @@ impl<'a> FamilySweep<'a> {
     pub fn new(job: &'a Job<'a>, index: usize, family: &'a Family) -> Self {
         let plan = job.plan;
         let scans = plan.rule.keep_last.is_some() || family.links.iter().any(|link| !link.is_indexed());
-        let shares_keyless_rows =
-            (0..family.tables.len()).any(|at| family.is_shared(at) && family.tables[at].key.is_empty());
+        let shares_rows = (0..family.tables.len()).any(|at| family.is_shared(at));
         Self {
             job,
             index,
@@ -48,8 +45,7 @@ impl<'a> FamilySweep<'a> {
             pace: Mutex::new(Pace::new(plan.batch_size, plan.max_rate, scans)),
             locked: Mutex::default(),
             waiting: Mutex::default(),
-            late_children: Mutex::default(),
-            copied_rows: shares_keyless_rows.then(Mutex::default),
+            copied_rows: shares_rows.then(Mutex::default),
             vanished: AtomicUsize::new(0),
         }
     }
@@ -101,11 +97,6 @@ impl<'a> FamilySweep<'a> {
                 candidates = Candidates::new(&plan.rule, root, route);
             }
         }
-        std::mem::take(&mut *self.late_children.lock()).report(
-            &mut workers[0].connection,
-            self.family,
-            self.job.tally,
-        )?;
         Ok(candidates.reached.clone().filter(|_| !candidates.is_exhausted()))
     }
 
@@ -119,10 +110,14 @@ impl<'a> FamilySweep<'a> {
         let select = Mutex::new(select);
         work_until_done(workers, |worker| {
             let delay = self.pace.lock().delay();
-            self.job.control.sleep(delay.min(self.job.time_left()))?;
+            self.job.control.sleep(if in_order && self.must_finish_waiting() {
+                delay
+            } else {
+                delay.min(self.job.time_left())
+            })?;
             self.job.lag.iter().try_for_each(|lag| lag.wait(self.job))?;
             self.job.control.check()?;
-            if !self.job.has_time() {
+            if !(self.job.has_time() || in_order && self.must_finish_waiting()) {
                 return Ok(false);
             }
             let size = self.pace.lock().size();
@@ -131,11 +126,16 @@ impl<'a> FamilySweep<'a> {
         })
     }
 
+    /// A copy that is resumed never looks behind its cursor again.
+    fn must_finish_waiting(&self) -> bool {
+        !self.job.plan.action.deletes()
+    }
+
     fn come_back(&self, workers: &mut [Worker]) -> Result<()> {
         let root = &self.family.root().name;
         let mut rounds_without_gain = 0;
         while !self.locked.lock().is_empty() || !self.waiting.lock().is_empty() {
-            if !self.job.has_time() {
+            if !self.job.has_time() && !self.must_finish_waiting() {
                 self.job.run_out_of_time();
                 break;
             }

@@ -27,8 +27,8 @@ impl LateChildren {
         Ok(())
     }
 
-    pub fn report(self, connection: &mut Connection, family: &Family, tally: &Tally) -> Result<()> {
-        for (at, mut keys) in self.0 {
+    pub fn report(&mut self, connection: &mut Connection, family: &Family, tally: &Tally) -> Result<()> {
+        for (&at, keys) in &mut self.0 {
             let link = &family.links[at];
             while !keys.is_empty() {
                 let late = link.referrers(keys.pop_many(KEYS_AT_ONCE)?.into());

@@ -17,12 +17,14 @@ mod worker;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use rowsweep_core::{Error, Family, Key, Note, Plan, Relation, Report, Result, RowCounts, Schema, TableName};
 use rowsweep_db::Database;
 use rowsweep_store::{Run, RunStart, RunWriter, Store};
 
 use self::family_sweep::FamilySweep;
 use self::lag::LagGate;
+use self::late_children::LateChildren;
 use self::select::Route;
 use crate::connection::{Connection, lock_job};
 use crate::keeper::{Keeper, Waiver, Writer};
@@ -41,6 +43,8 @@ struct Job<'a> {
     control: &'a Control,
     tally: &'a Tally,
     lag: Option<LagGate>,
+    /// For each family.
+    late_children: Vec<Mutex<LateChildren>>,
     started: Instant,
     out_of_time: AtomicBool,
 }
@@ -107,13 +111,19 @@ impl Job<'_> {
     fn sweep_families(&self, planned: &Planned, store: Option<&Store>) -> Result<()> {
         for (index, (family, &route)) in self.plan.families.iter().zip(&planned.routes).enumerate() {
             let cursor_name = format!("{} {:?}", planned.identity, family.root().locator);
-            let cursors = store.filter(|_| route == Route::ByLocator);
+            // Twins that two runs copied would pass for one row, copied twice.
+            let can_resume = self.plan.action.deletes() || !family.root().key.is_empty();
+            let cursors = store.filter(|_| route == Route::ByLocator && can_resume);
             let start = cursors.map(|store| store.cursor(&cursor_name)).transpose()?.flatten();
             let end = FamilySweep::new(self, index, family).run(route, start.clone())?;
             self.control.check()?;
             if let Some(store) = cursors.filter(|_| end != start) {
                 store.set_cursor(&cursor_name, end.as_ref())?;
             }
+        }
+        let mut connection = Connection::new(self.database, self.control)?;
+        for (family, late) in self.plan.families.iter().zip(&self.late_children) {
+            late.lock().report(&mut connection, family, self.tally)?;
         }
         Ok(())
     }
@@ -143,9 +153,21 @@ pub fn sweep(planned: &Planned, database: &dyn Database, store: Option<&Store>, 
         .max_lag
         .map(|most| database.lag_meter(&plan.replicas).map(|meter| LagGate::new(most, meter)))
         .transpose()?;
-    let job = Job { plan, database, keeper, control, tally: &tally, lag, started, out_of_time: AtomicBool::new(false) };
+    let late_children = plan.families.iter().map(|_| Mutex::default()).collect();
+    let job = Job {
+        plan,
+        database,
+        keeper,
+        control,
+        tally: &tally,
+        lag,
+        late_children,
+        started,
+        out_of_time: AtomicBool::new(false),
+    };
 
-    let mut outcome = through_outages(plan.retries, control, |after_outage| {
+    let progress = || tally.rows(root).archived.max(tally.rows(root).deleted);
+    let mut outcome = through_outages(plan.retries, control, progress, |after_outage| {
         job.settle(planned, writer.as_ref(), &names, after_outage)?;
         job.sweep_families(planned, store)?;
         writer.iter().try_for_each(Writer::check_settled)
@@ -153,9 +175,9 @@ pub fn sweep(planned: &Planned, database: &dyn Database, store: Option<&Store>, 
     if let Some(Writer { run, .. }) = &writer {
         let (status, retries) =
             (tally.report(false, outcome.clone().err()).job.status, if outcome.is_ok() { plan.retries } else { 0 });
-        let ended = through_outages(retries, control, |_| run.end(status));
+        let ended = through_outages(retries, control, progress, |_| run.end(status));
         fail::fail_point!("after-end");
-        outcome = outcome.and(ended.and_then(|()| through_outages(retries, control, |_| run.store.tidy())));
+        outcome = outcome.and(ended.and_then(|()| through_outages(retries, control, progress, |_| run.store.tidy())));
     }
 
     plan.notes.iter().filter(|note| note.code == "undated").for_each(|note| tally.note(note.clone()));

@@ -23,6 +23,7 @@ pub(crate) struct Take<'a> {
     pub bytes: usize,
     /// When to give up a batch that turns out too large, if it can be made smaller.
     pub deadline: Option<Instant>,
+    pub most_bytes: usize,
 }
 
 /// What a read of families covered.
@@ -44,6 +45,7 @@ impl<'a> Take<'a> {
             times: vec![Duration::ZERO; tables],
             bytes: 0,
             deadline: None,
+            most_bytes: usize::MAX,
         }
     }
 
@@ -60,7 +62,8 @@ impl<'a> Take<'a> {
     fn hand_over(&mut self, table: usize, rows: &Rows) -> Result<()> {
         self.rows[table] += rows.len() as u64;
         self.bytes += rows.bytes();
-        if self.bytes > LARGE_BYTES && self.deadline.is_some_and(|deadline| Instant::now() > deadline) {
+        let is_late = self.bytes > LARGE_BYTES && self.deadline.is_some_and(|deadline| Instant::now() > deadline);
+        if is_late || self.bytes > self.most_bytes {
             return Err(Error::new(ErrorKind::TooSlow, "the batch grew too large"));
         }
         if self.wants_rows && !rows.is_empty() { self.keeping.put(table, rows) } else { Ok(()) }
@@ -106,35 +109,34 @@ impl<'a> Take<'a> {
     }
 
     /// Keys on: deletes what a survey has locked, children first, so that the database finds nothing to cascade to.
-    pub fn children_first(&mut self, session: &mut dyn Session, survey: &Survey) -> Result<()> {
+    pub fn children_first(&mut self, session: &mut dyn Session, survey: &Survey, triggers_fire: bool) -> Result<()> {
+        let family = self.family;
+        let parent_to_child = family.links.iter().filter_map(|link| Some((link.parent, link.member?)));
+        let mut cycles = dependency_order(family.tables.len(), parent_to_child);
+        cycles.iter_mut().for_each(|tables| tables.retain(|&table| survey.reached.count(table) > 0));
+        // Locked rows may as well be read first. They must be if a child's trigger could change them before their own
+        // DELETE, or if their tables refer to each other, and so go in one statement that can't return them all.
+        let is_read_first = |tables: &[usize]| triggers_fire || tables.len() > 1;
+        let wants_rows = self.wants_rows;
+        for &table in cycles.iter().filter(|tables| wants_rows && is_read_first(tables)).flatten() {
+            session.read(&Query::new(survey.selection(table), &family.tables[table].columns), &mut |rows| {
+                self.hand_over(table, &rows)
+            })?;
+        }
         for (table, selection) in &survey.leaves {
             self.delete(session, *table, selection.clone(), None)?;
         }
-        let family = self.family;
-        let parent_to_child = family.links.iter().filter_map(|link| Some((link.parent, link.member?)));
-        for mut tables in dependency_order(family.tables.len(), parent_to_child) {
-            tables.retain(|&table| survey.reached.count(table) > 0);
-            match tables[..] {
-                [] => {}
-                [table] => self.delete(session, table, survey.selection(table), None)?,
-                _ => self.delete_cycle(session, &tables, survey)?,
+        for tables in cycles.iter().filter(|tables| !tables.is_empty()) {
+            if is_read_first(tables) {
+                let selections: Vec<Selection> = tables.iter().map(|&table| survey.selection(table)).collect();
+                tables
+                    .iter()
+                    .zip(session.delete_unseen(&selections)?)
+                    .for_each(|(&table, deleted)| self.rows[table] = deleted);
+            } else {
+                self.delete(session, tables[0], survey.selection(tables[0]), None)?;
             }
         }
-        Ok(())
-    }
-
-    /// Tables that refer to each other go in one statement, which can't return rows of several shapes. Their rows
-    /// are locked, so reading them first is as good.
-    fn delete_cycle(&mut self, session: &mut dyn Session, tables: &[usize], survey: &Survey) -> Result<()> {
-        let selections: Vec<Selection> = tables.iter().map(|&table| survey.selection(table)).collect();
-        for (&table, selection) in tables.iter().zip(&selections) {
-            if self.wants_rows {
-                session.read(&Query::new(selection.clone(), &selection.table.columns), &mut |rows| {
-                    self.hand_over(table, &rows)
-                })?;
-            }
-        }
-        tables.iter().zip(session.delete_unseen(&selections)?).for_each(|(&table, deleted)| self.rows[table] = deleted);
         Ok(())
     }
 

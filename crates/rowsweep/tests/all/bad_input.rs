@@ -91,6 +91,7 @@ fn an_unreachable_server_is_named_and_the_password_is_not() {
         ),
         ("postgresql://app:hunter2@127.0.0.1:port/shop".to_owned(), 2, "not valid".to_owned()),
         ("oracle://app:hunter2@127.0.0.1/shop".to_owned(), 2, "oracle://".to_owned()),
+        ("'app:hunter2@tcp(127.0.0.1)/shop'".to_owned(), 2, "neither a URL".to_owned()),
         ("'host=127.0.0.1 password=hunter2'".to_owned(), 2, "postgresql:// URL".to_owned()),
     ] {
         let ran = world.run(&format!("purge {url} orders --all --yes --json")).exits(exit).says(&says);

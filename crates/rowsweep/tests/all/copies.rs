@@ -7,6 +7,7 @@ use crate::support::{
 on_every_engine!(
     a_copy_gives_way_to_a_move,
     a_reused_key_is_another_row,
+    one_row_that_comes_back_the_same_hides_no_other,
     restoring_and_moving_again_repeats_nothing,
     commits_that_a_failover_undid_are_noticed,
     failed_attempts_do_not_pile_up,
@@ -47,6 +48,16 @@ fn a_reused_key_is_another_row(engine: Engine) {
     assert_eq!(world.db.count("items WHERE order_id = 1"), 0);
     world.move_(OLD_ORDERS).exits(0);
     assert_eq!(counts(&world, "orders"), [7, 0, 0]);
+}
+
+fn one_row_that_comes_back_the_same_hides_no_other(engine: Engine) {
+    let world = World::new(engine, SHOP);
+    world.move_(OLD_ORDERS).exits(0);
+    world
+        .db
+        .execute("INSERT INTO orders VALUES (1, '2010-01-01', 'a'), (2, '2011-01-01', 'x'), (3, '2011-01-01', 'y')");
+    world.move_(OLD_ORDERS).exits(0);
+    assert_eq!(counts(&world, "orders"), [9, 0, 0]);
 }
 
 fn restoring_and_moving_again_repeats_nothing(engine: Engine) {

@@ -13,6 +13,7 @@ on_every_engine!(
     a_large_family_is_streamed_whole,
     triggers_are_the_users_choice,
     a_trigger_may_not_delete_what_is_not_archived,
+    a_childs_trigger_does_not_change_what_is_archived_or_restored,
     purge_deletes_families_with_no_store,
     random_graphs_leave_exactly_what_is_held,
 );
@@ -77,6 +78,7 @@ fn root_rows_go_only_by_the_rule_unless_named(engine: Engine) {
          INSERT INTO post VALUES (1, NULL, 1), (2, 1, 1), (3, 2, 0), (4, NULL, 1), (5, 4, 1), (6, NULL, 0);",
     );
     world.round_trip("post --where 'old = 1' --with-all --batch-size 1", 3, "post=4");
+    assert_eq!(world.copy("post --all --with post --batch-size 1").exits(0).rows("archived"), 6);
     world.round_trip("post --where 'old = 1' --with post --batch-size 1", 0, "post=1");
 }
 
@@ -161,22 +163,22 @@ fn a_large_family_is_streamed_whole(engine: Engine) {
     assert_eq!(world.db.count("scans WHERE length(body) = 10000"), 3500);
 }
 
-fn with_delete_trigger(engine: Engine, statement: &str) -> World {
+fn with_trigger(engine: Engine, event: &str, statement: &str) -> World {
     let trigger = match engine {
-        Engine::Sqlite => format!("CREATE TRIGGER on_removal AFTER DELETE ON items BEGIN {statement}; END"),
+        Engine::Sqlite => format!("CREATE TRIGGER on_removal AFTER {event} ON items BEGIN {statement}; END"),
         Engine::MariaDb | Engine::MySql => {
-            format!("CREATE TRIGGER on_removal AFTER DELETE ON items FOR EACH ROW {statement}")
+            format!("CREATE TRIGGER on_removal AFTER {event} ON items FOR EACH ROW {statement}")
         }
         _ => format!(
             "CREATE FUNCTION react() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN {statement}; RETURN NULL; END $$;
-             CREATE TRIGGER on_removal AFTER DELETE ON items FOR EACH ROW EXECUTE FUNCTION react()"
+             CREATE TRIGGER on_removal AFTER {event} ON items FOR EACH ROW EXECUTE FUNCTION react()"
         ),
     };
     World::new(engine, &format!("{SHOP} CREATE TABLE trail (id int); INSERT INTO trail VALUES (10); {trigger}"))
 }
 
 fn triggers_are_the_users_choice(engine: Engine) {
-    let world = with_delete_trigger(engine, "INSERT INTO trail VALUES (old.id)");
+    let world = with_trigger(engine, "DELETE", "INSERT INTO trail VALUES (old.id)");
     world.move_(OLD_ORDERS).exits(1).says("would fire the trigger on_removal on items").says("--triggers");
     world.copy(OLD_ORDERS).exits(0);
     let skipping = format!("{OLD_ORDERS} --triggers skip");
@@ -191,8 +193,17 @@ fn triggers_are_the_users_choice(engine: Engine) {
 }
 
 fn a_trigger_may_not_delete_what_is_not_archived(engine: Engine) {
-    let world = with_delete_trigger(engine, "DELETE FROM trail WHERE id = old.id");
+    let world = with_trigger(engine, "DELETE", "DELETE FROM trail WHERE id = old.id");
     world.round_trip(&format!("{OLD_ORDERS} --triggers fire"), 1, "orders=8, trail=1").says("nothing has archived");
+}
+
+fn a_childs_trigger_does_not_change_what_is_archived_or_restored(engine: Engine) {
+    let world = with_trigger(engine, "DELETE", "UPDATE orders SET note = 'emptied' WHERE id = old.order_id");
+    world.round_trip(&format!("{OLD_ORDERS} --triggers fire"), 0, "orders=2");
+    let world = with_trigger(engine, "INSERT", "UPDATE orders SET note = 'filled' WHERE id = new.order_id");
+    world.move_(OLD_ORDERS).exits(0);
+    world.run("restore store --to DB --triggers fire").exits(1).says("a trigger changed restored rows of orders");
+    assert_eq!(world.db.count("orders"), 2);
 }
 
 fn purge_deletes_families_with_no_store(engine: Engine) {

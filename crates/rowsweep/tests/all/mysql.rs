@@ -122,3 +122,25 @@ fn a_value_near_the_packet_limit() {
         assert_eq!(digest(), before);
     }
 }
+
+#[test]
+fn partitioned_tables() {
+    for engine in BOTH {
+        let table = format!(
+            "CREATE TABLE t (id int PRIMARY KEY) PARTITION BY HASH (id) PARTITIONS 3; INSERT INTO t SELECT i FROM {}",
+            numbers(20)
+        );
+        World::new(engine, &table).round_trip("t --where 'id > 5'", 0, "t=5");
+    }
+}
+
+#[test]
+fn a_user_of_one_table_leaves_no_orphans_in_another() {
+    for engine in BOTH {
+        let world = World::new(engine, SHOP);
+        let url = as_user_with(&world, "USAGE");
+        world.db.execute(&format!("GRANT SELECT, DELETE ON orders TO {}@localhost", world.db.name));
+        world.run(&format!("purge {url} {OLD_ORDERS} --yes")).exits(1).says("SELECT");
+        assert_eq!(world.db.count("orders"), 8);
+    }
+}

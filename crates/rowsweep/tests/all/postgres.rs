@@ -149,7 +149,7 @@ fn restore_respects_a_deferrable_unique_key() {
 }
 
 #[test]
-fn another_databases_sequences_move_past_the_restored_rows() {
+fn sequences_move_past_the_restored_rows() {
     let schema = "CREATE TABLE t (id int GENERATED ALWAYS AS IDENTITY PRIMARY KEY, n serial);";
     let (world, other) = (
         World::new(Engine::Postgres, &format!("{schema} INSERT INTO t SELECT FROM generate_series(1, 5)")),
@@ -159,6 +159,9 @@ fn another_databases_sequences_move_past_the_restored_rows() {
     world.move_("t --all").exits(0);
     world.restore_into(&other).exits(0);
     assert_eq!(other.query("INSERT INTO t DEFAULT VALUES RETURNING id, n"), ["6|6"]);
+    world.db.execute("TRUNCATE t RESTART IDENTITY");
+    world.restore().exits(0);
+    assert_eq!(world.db.query("INSERT INTO t DEFAULT VALUES RETURNING id, n"), ["6|6"]);
 }
 
 #[test]

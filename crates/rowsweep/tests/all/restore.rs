@@ -7,6 +7,7 @@ on_every_engine!(
     one_run_can_be_restored,
     no_live_row_is_overwritten_and_no_family_is_split,
     a_family_needs_its_parents,
+    a_family_that_the_target_rejects_stops_no_other,
     a_column_added_between_runs_is_no_error,
     a_value_that_would_be_lost_is_refused,
     copies_in_any_order_reach_another_database,
@@ -42,6 +43,14 @@ fn no_live_row_is_overwritten_and_no_family_is_split(engine: Engine) {
     );
     assert_eq!(world.db.query("SELECT id, note FROM orders WHERE id < 5 ORDER BY id"), ["1|new", "4|d"]);
     assert_eq!(world.db.ids("items WHERE id < 50"), "21 40 41");
+}
+
+fn a_family_that_the_target_rejects_stops_no_other(engine: Engine) {
+    let (world, other) = (World::new(engine, SHOP), Database::new(engine));
+    other.execute(&SHOP.split("INSERT").next().unwrap().replace("qty int", "qty int, CHECK (id <> 31)"));
+    world.move_(OLD_ORDERS).exits(0);
+    assert_eq!(world.restore_into(&other).exits(3).errors(), ["items rejected 2", "orders rejected 1"]);
+    assert_eq!(other.ids("orders"), "1 2 4 5 6");
 }
 
 fn a_family_needs_its_parents(engine: Engine) {

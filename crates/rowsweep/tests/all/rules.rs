@@ -10,6 +10,7 @@ on_every_engine!(
     a_subquery_sees_the_rows_as_they_are,
     a_large_table_is_walked_in_pages,
     max_time_stops_cleanly_and_the_next_run_goes_on,
+    a_resumed_copy_passes_over_no_waiting_row,
     max_rate_bounds_what_a_run_can_do,
     nothing_due_leaves_no_trace,
 );
@@ -132,6 +133,19 @@ fn max_time_stops_cleanly_and_the_next_run_goes_on(engine: Engine) {
     world.db.execute("INSERT INTO orders VALUES (0, '2010-01-01', 'late')");
     world.move_(OLD_ORDERS).exits(0);
     assert_eq!(world.db.ids("orders"), "7 8");
+}
+
+fn a_resumed_copy_passes_over_no_waiting_row(engine: Engine) {
+    let world = World::new(
+        engine,
+        &format!(
+            "{SHOP} ALTER TABLE orders ADD COLUMN prior int REFERENCES orders (id); UPDATE orders SET prior = 1 WHERE id = 6"
+        ),
+    );
+    let line = format!("copy DB {OLD_ORDERS} --to store --batch-size 2 --max-time 1s");
+    world.start(&line, "after-file-write=1*sleep(1000)").wait().exits(0).says("--max-time ran out");
+    world.run(&line.replace("1s", "1h")).exits(0);
+    assert_eq!(world.shown("orders", "rows"), 6);
 }
 
 fn max_rate_bounds_what_a_run_can_do(engine: Engine) {

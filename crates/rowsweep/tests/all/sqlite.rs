@@ -90,3 +90,37 @@ fn a_reader_outside_wal_mode_only_delays_the_move() {
     reader.query("COMMIT");
     assert_eq!(running.wait().exits(0).rows("deleted"), 18);
 }
+
+#[test]
+fn numbers_do_not_pass_for_old_dates_in_a_condition() {
+    let world = World::new(
+        Engine::Sqlite,
+        "CREATE TABLE t (id INTEGER PRIMARY KEY, made DATETIME); INSERT INTO t VALUES (1, 4070908800), (2, '2010-01-01')",
+    );
+    for condition in ["made < '2020-01-01'", "made <= datetime('now', '-1 year')", "'2020-01-01' > made"] {
+        world.round_trip(&format!("t --where \"{condition}\""), 1, "t=2").says("holds numbers");
+    }
+    world.db.execute("UPDATE t SET made = '2099-01-01' WHERE id = 1");
+    world.round_trip("t --where \"made < '2020-01-01'\"", 0, "t=1");
+}
+
+#[test]
+fn a_trigger_that_also_keeps_a_search_index_is_not_skipped() {
+    let trigger = "CREATE TABLE trail (id); CREATE VIRTUAL TABLE search USING fts5 (note);
+        CREATE TRIGGER both AFTER DELETE ON orders BEGIN DELETE FROM search WHERE rowid = old.id; INSERT INTO trail VALUES (1); END";
+    World::new(Engine::Sqlite, &format!("{SHOP} {trigger}")).round_trip(
+        &format!("{OLD_ORDERS} --triggers skip"),
+        1,
+        "orders=8",
+    );
+}
+
+#[test]
+fn large_rows_reach_archive_tables_in_the_same_file() {
+    let rows = format!(
+        "CREATE TABLE t (id INTEGER PRIMARY KEY, body BLOB); INSERT INTO t SELECT i, zeroblob(1000000) FROM {}",
+        crate::support::numbers(40)
+    );
+    let world = World::new(Engine::Sqlite, &rows).archiving_to(crate::support::Shelf::Source);
+    assert_eq!(world.move_("t --all").exits(0).rows("deleted"), 40);
+}
