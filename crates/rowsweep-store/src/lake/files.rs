@@ -53,7 +53,7 @@ pub(crate) fn write(objects: &Objects, new: NewFile, parts: Vec<Part>) -> Result
     (file.footer_bytes, file.footer_hash) = (footer.len() as u64, hash(footer));
     // Names are unique, so one that is taken is our own retried request. The read-back judges either way.
     objects.create(&file.path, bytes, haste)?;
-    let reader = FileReader::open(objects, &file, haste)?;
+    let reader = FileReader::open(objects, &file, true, haste)?;
     (0..file.pieces.len()).try_for_each(|place| reader.group(objects, &file, place).map(drop))?;
     Ok(file)
 }
@@ -73,8 +73,9 @@ fn fetch(objects: &Objects, file: &DataFile, whole: Option<&Bytes>, range: Range
 }
 
 impl FileReader {
-    pub fn open(objects: &Objects, file: &DataFile, haste: Haste) -> Result<Self> {
-        let (whole, size) = match file.pieces.len() == 1 || file.bytes() < SMALL_BYTES {
+    /// With `at_once`, even a large file is fetched in one request.
+    pub fn open(objects: &Objects, file: &DataFile, at_once: bool, haste: Haste) -> Result<Self> {
+        let (whole, size) = match at_once || file.pieces.len() == 1 || file.bytes() < SMALL_BYTES {
             true => objects.get(&file.path, haste)?.map(|whole| (Some(whole.clone()), whole.len() as u64)),
             false => objects.size(&file.path)?.map(|size| (None, size)),
         }

@@ -37,7 +37,7 @@ impl Lake {
         let known = self.open_files.lock().iter().find(|(open, _)| open == path).map(|(_, reader)| reader.clone());
         let reader = known
             .clone()
-            .map_or_else(|| FileReader::open(&self.objects, stored.file, Haste::Patient).map(Arc::new), Ok)?;
+            .map_or_else(|| FileReader::open(&self.objects, stored.file, false, Haste::Patient).map(Arc::new), Ok)?;
         if known.is_none() && stored.file.pieces.len() > 1 {
             let mut open_files = self.open_files.lock();
             open_files.push_front((path.clone(), reader.clone()));
