@@ -5,6 +5,7 @@ mod condition;
 mod error;
 mod exact;
 mod family;
+mod family_request;
 mod lookup;
 mod plan;
 mod relation_spec;

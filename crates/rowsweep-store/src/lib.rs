@@ -7,6 +7,7 @@ mod grouper;
 mod lake;
 mod log;
 mod medium;
+mod parallel;
 mod row_set;
 mod run_writer;
 mod shape;

@@ -7,10 +7,11 @@ use rowsweep_core::{ErrorKind, Result};
 
 use crate::entry::Entry;
 use crate::store::superseded;
-use crate::{Content, DataFile, Haste, NewFile, RowSet, State, Store, Stored, Yielded};
+use crate::{Content, DataFile, Haste, NewFile, RowSet, State, Store, Stored, Yielded, parallel};
 
-/// A file is joined in memory, so this bounds memory too.
-const FILE_BYTES: u64 = 32 << 20;
+/// A file is joined in memory, so these two bound memory too.
+const FILE_BYTES: u64 = 24 << 20;
+const JOINS_AT_ONCE: usize = 2;
 const MOST_PIECES: usize = 512;
 /// Starts the name of a file that a rewrite made, followed by the number of entries that it had seen.
 const REWRITTEN: &str = "part-";
@@ -140,15 +141,12 @@ impl Store {
                 by_run_and_shape.entry((run, file.shape)).or_default().push(file);
             }
         }
-        for ((_, shape), files) in by_run_and_shape {
-            for inputs in fill(files).into_iter().filter(|inputs| inputs.len() > 1) {
-                let parts =
-                    inputs.iter().flat_map(|file| state.pieces_in(file)).map(|stored| Ok(Content::Stored(stored)));
-                let joined = self.write_file(state, shape, "tables", parts)?;
-                self.replace(state, &inputs, joined.as_slice(), None)?;
-            }
-        }
-        Ok(())
+        let sets = by_run_and_shape.into_values().flat_map(fill).filter(|inputs| inputs.len() > 1);
+        parallel::for_each(JOINS_AT_ONCE, sets, |inputs| {
+            let parts = inputs.iter().flat_map(|file| state.pieces_in(file)).map(|stored| Ok(Content::Stored(stored)));
+            let joined = self.write_file(state, inputs[0].shape, "tables", parts)?;
+            self.replace(state, &inputs, joined.as_slice(), None)
+        })
     }
 
     /// Removes the data files that the log does not name, and can't come to name.

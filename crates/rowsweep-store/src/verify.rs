@@ -8,7 +8,7 @@ use rowsweep_core::{Error, ErrorKind, Result};
 use serde::Serialize;
 
 use crate::log::{self, CHECKPOINTS, ENTRIES, Log, damaged, file_name, number_of};
-use crate::{DataFile, Medium, State};
+use crate::{DataFile, Medium, State, parallel};
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Finding {
@@ -49,20 +49,9 @@ pub fn verify(medium: &dyn Medium, progress: &(dyn Fn(u64, u64) -> Result<()> + 
     let findings = Findings::default();
     let state = check_log(medium, &findings)?;
     let bytes = state.files.values().map(DataFile::bytes).sum();
-    let queue = Mutex::new(state.files.values());
-    let work = || -> Result<()> {
-        while let Some(file) = { queue.lock().next() } {
-            findings.note(state.pieces_in(file).try_for_each(|stored| medium.read(stored).map(drop)))?;
-            progress(file.bytes(), bytes)?;
-        }
-        Ok(())
-    };
-    thread::scope(|scope| {
-        let workers: Vec<_> =
-            (0..thread::available_parallelism().map_or(1, usize::from).min(4)).map(|_| scope.spawn(work)).collect();
-        workers
-            .into_iter()
-            .try_for_each(|worker| worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    parallel::for_each(thread::available_parallelism().map_or(1, usize::from).min(4), state.files.values(), |file| {
+        findings.note(state.pieces_in(file).try_for_each(|stored| medium.read(stored).map(drop)))?;
+        progress(file.bytes(), bytes)
     })?;
     for folder in state.files.values().map(|file| &state.shapes[file.shape].folder).collect::<BTreeSet<_>>() {
         findings.note(medium.check_published(&state, folder))?;

@@ -114,7 +114,7 @@ impl<'a> Batch<'a> {
     /// Where the store is slow, or one writer stops all others, the files are written before the lock is taken.
     fn read_ahead(&mut self, connection: &mut Connection) -> Result<Option<(Read<'a>, Option<u64>)>> {
         let (sweep, job, is_slow) = (self.sweep, self.sweep.job, self.take.keeping.is_slow());
-        if !is_slow && !(job.database.abilities().one_writer && job.keeper.wants_rows()) {
+        if !(is_slow || job.database.abilities().one_writer && job.keeper.wants_rows()) {
             return self.take.keeping.before_locking(Proof::default()).map(|()| None);
         }
         if is_slow && self.skip_locked {

@@ -31,6 +31,9 @@ pub(super) fn open(scheme: &str, place: &str) -> Result<Arc<dyn ObjectStore>> {
     let store: object_store::Result<Box<dyn ObjectStore>> = match scheme {
         "s3" => {
             let builder = AmazonS3Builder::from_env().with_config(AmazonS3ConfigKey::Client(http), "true");
+            // Every file is read back, so hashing it for the signature as well would only cost time.
+            let builder =
+                if variable("AWS_UNSIGNED_PAYLOAD").is_some() { builder } else { builder.with_unsigned_payload(true) };
             builder.with_bucket_name(bucket).with_retry(retry).build().map(|store| Box::new(store) as _)
         }
         "gs" => {

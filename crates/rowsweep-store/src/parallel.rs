@@ -1,0 +1,20 @@
+use std::thread;
+
+use parking_lot::Mutex;
+use rowsweep_core::Result;
+
+/// Works through `items` on some threads. A thread stops at its first error.
+pub(crate) fn for_each<T>(
+    threads: usize,
+    items: impl Iterator<Item = T> + Send,
+    work: impl Fn(T) -> Result<()> + Sync,
+) -> Result<()> {
+    let queue = Mutex::new(items);
+    let drain = || std::iter::from_fn(|| queue.lock().next()).try_for_each(&work);
+    thread::scope(|scope| {
+        let workers: Vec<_> = (0..threads).map(|_| scope.spawn(drain)).collect();
+        workers
+            .into_iter()
+            .try_for_each(|worker| worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    })
+}
