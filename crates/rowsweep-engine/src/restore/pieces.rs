@@ -11,6 +11,8 @@ use super::lineage::relation_hash;
 
 /// Decoded pieces are kept up to here. Beyond it, a batch's pieces are decoded each time that they are needed.
 const CACHED_BYTES: usize = 24 << 20;
+/// Rows that are this wide decode quickly for their size, and need the memory for their own buffers.
+const WIDE_ROW_BYTES: u64 = 16 << 10;
 
 pub(super) struct Pieces<'r, 'a> {
     pub restore: &'r Restore<'a>,
@@ -26,7 +28,10 @@ impl<'r, 'a> Pieces<'r, 'a> {
         let (mut cached, mut starts, mut bytes) = (Vec::<Rows>::new(), vec![0], 0);
         for (at, piece) in stored.iter().enumerate() {
             starts.push(starts[at] + piece.piece.rows);
-            if bytes < CACHED_BYTES {
+            if cached.len() == at
+                && bytes < CACHED_BYTES
+                && piece.piece.bytes < WIDE_ROW_BYTES * piece.piece.rows as u64
+            {
                 cached.push(restore.store.read(*piece)?);
                 bytes += cached[at].bytes();
             }
