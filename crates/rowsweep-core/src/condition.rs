@@ -5,7 +5,8 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
-use crate::{Column, Table, Unit, Value};
+use crate::calendar::MICROS_PER_DAY;
+use crate::{Column, Kind, Table, Unit, Value, read_time};
 
 /// The values of some columns of one row.
 pub type Key = Box<[Value<'static>]>;
@@ -34,6 +35,25 @@ pub struct Clock {
     pub unit: Option<Unit>,
     /// The zone of times that state none.
     pub zone: TimeZone,
+}
+
+impl Clock {
+    /// An archived value as microseconds from 1970. It is `None` for just what the databases call undated.
+    pub fn micros(&self, value: &Value) -> Option<i64> {
+        let in_zone = |micros: i64| {
+            let civil = TimeZone::UTC.to_datetime(Timestamp::from_microsecond(micros).ok()?);
+            let zone = if self.column.kind == Kind::TimestampTz { &TimeZone::UTC } else { &self.zone };
+            Some(zone.to_ambiguous_timestamp(civil).later().ok().filter(|_| civil.year() > 1)?.as_microsecond())
+        };
+        match (value, self.unit) {
+            (Value::Int(count), Some(unit)) => unit.micros((*count).into()),
+            (_, Some(unit)) => unit.micros(value.to_string().parse::<f64>().ok()? as i128),
+            (Value::Date(days), None) => in_zone(i64::from(*days).checked_mul(MICROS_PER_DAY)?),
+            (Value::Timestamp(micros), None) => in_zone(*micros),
+            (Value::Text(text), None) => read_time(str::from_utf8(text).ok()?, &self.zone),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Debug, Clone)]

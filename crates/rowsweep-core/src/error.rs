@@ -1,5 +1,7 @@
 use std::fmt;
 
+use crate::TableName;
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What went wrong, as far as a caller would act differently on it.
@@ -21,6 +23,8 @@ pub enum ErrorKind {
     Duplicate,
     /// A row breaks some other constraint.
     BadRow,
+    /// Rows are not what the archive holds.
+    Changed,
     /// The connection is gone, so the outcome of a commit is unknown.
     Connection,
     SchemaChanged,
@@ -50,7 +54,7 @@ pub enum Recovery {
 impl ErrorKind {
     pub fn recovery(self) -> Recovery {
         match self {
-            Self::RowBusy | Self::TooSlow | Self::Referenced => Recovery::RetryBatch,
+            Self::RowBusy | Self::TooSlow | Self::Referenced | Self::Changed => Recovery::RetryBatch,
             Self::Connection | Self::Unavailable => Recovery::Reconnect,
             Self::Database | Self::Duplicate | Self::BadRow => Recovery::SkipRows,
             Self::Usage | Self::Refused | Self::TableBusy | Self::SchemaChanged | Self::Cancelled => Recovery::None,
@@ -67,6 +71,7 @@ impl ErrorKind {
             Self::TooSlow => "timeout",
             Self::Referenced => "referenced",
             Self::Duplicate => "duplicate",
+            Self::Changed => "changed",
             Self::Connection => "connection",
             Self::SchemaChanged => "schema_changed",
             Self::Database | Self::BadRow => "database",
@@ -85,11 +90,13 @@ pub struct Error {
     pub remedy: Option<String>,
     /// The database's own codes, such as an error number and a SQLSTATE. Reports show the first.
     pub native_codes: Vec<String>,
+    /// The table whose statement failed, where that is known.
+    pub table: Option<Box<TableName>>,
 }
 
 impl Error {
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), remedy: None, native_codes: Vec::new() }
+        Self { kind, message: message.into(), remedy: None, native_codes: Vec::new(), table: None }
     }
 
     pub fn usage(message: impl Into<String>) -> Self {
@@ -122,6 +129,12 @@ impl Error {
     #[must_use]
     pub fn context(mut self, doing: impl fmt::Display) -> Self {
         self.message = format!("{doing}: {}", self.message);
+        self
+    }
+
+    #[must_use]
+    pub fn on_table(mut self, table: &TableName) -> Self {
+        self.table.get_or_insert_with(|| Box::new(table.clone()));
         self
     }
 

@@ -7,7 +7,8 @@ use petgraph::graph::DiGraph;
 use crate::family_request::{CheckSql, Request, roles};
 use crate::words::argument;
 use crate::{
-    Cause, Column, Condition, Error, FamilySpec, Key, KeyMatch, Origin, Relation, Result, Schema, Selection, Table,
+    Action, Cause, Column, Condition, Error, FamilySpec, Key, KeyMatch, Origin, Relation, Result, Schema, Selection,
+    Table, TableName,
 };
 
 /// Why a relation is followed.
@@ -28,6 +29,8 @@ pub enum Role {
     Keep,
     /// Its rows hold their family back, because nobody said what to do with them.
     Block,
+    /// Its rows hold their family back, because their table fails to delete them.
+    Failed,
 }
 
 /// A relation to one of a family's tables, or the part of one that a filter picks, and what its rows do.
@@ -71,15 +74,21 @@ impl Link {
     }
 
     /// Why the families that this link holds stay, and the flags that would settle it.
-    pub fn why_held(&self, family: &Family) -> String {
+    pub fn why_held(&self, family: &Family, action: Action) -> String {
         let (relation, parent) = (&self.relation, &self.relation.parent);
         let target = if self.parent == 0 { "them".to_owned() } else { format!("their {parent}") };
         if self.role == Role::Keep {
             return format!("{relation} refers to {target}, and --keep says so.");
         }
+        if self.role == Role::Failed {
+            return format!("their rows of {} could not be deleted.", relation.child);
+        }
         let has_twin = family.links.iter().any(|link| link.child.name == self.child.name && link.relation != *relation);
         let named = argument(&if has_twin { relation.to_string() } else { relation.child.to_string() });
-        format!("{relation} refers to {target}. Add --with {named}, or --keep {named}.")
+        match action {
+            Action::DeleteSource => format!("{relation} refers to {target}. Copy again, with --with {named}."),
+            _ => format!("{relation} refers to {target}. Add --with {named}, or --keep {named}."),
+        }
     }
 
     pub fn is_indexed(&self) -> bool {
@@ -190,7 +199,11 @@ impl Family {
 
     /// Whether families have nothing to do with each other, so that workers can't fight over them.
     pub fn is_independent(&self) -> bool {
-        !self.is_entangled() && !(0..self.tables.len()).any(|table| self.is_shared(table))
+        !self.is_entangled() && !self.shares_rows()
+    }
+
+    pub fn shares_rows(&self) -> bool {
+        (0..self.tables.len()).any(|table| self.is_shared(table))
     }
 
     /// Whether nothing refers to this table's rows, and they hold nothing back, so that they need no lock or survey.
@@ -206,6 +219,20 @@ impl Family {
         tables.sort_by(|a, b| a.name.cmp(&b.name));
         tables.dedup_by(|a, b| a.name == b.name);
         tables
+    }
+
+    /// Gives up on a table other than the root. It keeps its place, but no walk reaches it any more.
+    pub fn fail(&mut self, table: &TableName) {
+        for link in self.links.iter_mut().filter(|link| link.child.name == *table) {
+            link.role = if link.follows() { Role::Failed } else { link.role };
+            link.member = None;
+        }
+    }
+
+    /// The tables that rows are taken from, the root first.
+    pub fn taken_tables(&self) -> Vec<Arc<Table>> {
+        let is_reached = |at: usize| at == 0 || self.links.iter().any(|link| link.follows() && link.member == Some(at));
+        self.tables.iter().enumerate().filter(|(at, _)| is_reached(*at)).map(|(_, table)| table.clone()).collect()
     }
 
     pub fn can_be_held(&self) -> bool {

@@ -17,6 +17,7 @@ mod schema;
 mod source;
 mod span;
 mod spec;
+mod text_time;
 mod value;
 pub mod words;
 
@@ -26,14 +27,15 @@ pub use exact::{EXACT_COLUMN, exact_from_json, exact_to_json};
 pub use family::{Family, Link, Reason, Role, dependency_order};
 pub use plan::{Count, Forecast, Note, Plan, Protocol, RelationForecast, StayForecast};
 pub use relation_spec::RelationSpec;
-pub use report::{Cause, Job, Report, ReportError, RowCounts, Status, Stayed, TableReport};
+pub use report::{Cause, Job, Report, ReportError, RowCounts, Status, Stayed, Stop, TableCounts, TableReport};
 pub use rows::{Checksum, Rows};
 pub use rows_builder::{ColumnBuilder, RowsBuilder};
-pub use rule::{Age, KeepLast, Rule, Unit};
+pub use rule::{Age, KeepLast, Rule, Unit, parse_instant};
 pub use schema::{
     Category, Column, Event, Firing, Index, Kind, Origin, Privileges, Relation, Schema, Table, TableName, Trigger,
 };
 pub use source::{Identity, Stamp};
 pub use span::{parse_age, parse_duration};
-pub use spec::{Action, FamilySpec, JobSpec, Pace, RestoreSpec, RuleSpec, Triggers};
+pub use spec::{Action, DeleteSourceSpec, FamilySpec, JobSpec, OnConflict, Pace, RestoreSpec, RuleSpec, Triggers};
+pub use text_time::read_time;
 pub use value::{Real, Value, hash_values};

@@ -2,7 +2,7 @@ use std::fmt;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 
 use crate::words::number;
 use crate::{Action, Cause, Family, Rule, TableName, Triggers};
@@ -49,15 +49,15 @@ impl fmt::Display for Count {
 }
 
 /// Something that the user should know, and that stops nothing.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Note {
-    pub code: &'static str,
+    pub code: String,
     pub message: String,
 }
 
 impl Note {
-    pub fn new(code: &'static str, message: impl Into<String>) -> Self {
-        Self { code, message: message.into() }
+    pub fn new(code: &str, message: impl Into<String>) -> Self {
+        Self { code: code.to_owned(), message: message.into() }
     }
 }
 
@@ -104,8 +104,11 @@ pub struct Forecast {
 pub struct Plan {
     pub action: Action,
     pub database: String,
-    #[serde(serialize_with = "as_text")]
+    #[serde(skip)]
     pub rule: Rule,
+    /// Which rows it takes, for people.
+    #[serde(rename = "rule")]
+    pub description: String,
     pub cutoff: Option<Timestamp>,
     pub protocol: Protocol,
     pub triggers: Option<Triggers>,
@@ -127,8 +130,4 @@ pub struct Plan {
     #[serde(rename = "tables")]
     pub forecasts: Vec<Forecast>,
     pub notes: Vec<Note>,
-}
-
-fn as_text<S: Serializer>(rule: &Rule, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_str(rule)
 }

@@ -5,6 +5,7 @@ use crate::{Error, ErrorKind, Note, TableName};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[cfg_attr(feature = "clap", derive(clap::ValueEnum))]
 pub enum Status {
     Queued,
     Running,
@@ -21,7 +22,7 @@ impl Status {
 }
 
 /// Why rows were left where they were.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Cause {
     /// `--keep` holds them.
@@ -38,21 +39,44 @@ pub enum Cause {
     MissingParent,
     /// The target's constraints don't let them in.
     Rejected,
-    /// They raise an error that `--skip-errors` names.
+    /// They raise an error that `--skip-errors` names, or that a `delete-source` goes past.
     Error,
+    /// They are no longer what the archive holds.
+    Changed,
+    /// They are in conflict, and `--on-conflict skip` says so.
+    Skipped,
 }
 
 impl Cause {
     pub fn code(self) -> &'static str {
-        ["kept", "referenced", "locked", "late_child", "conflict", "missing_parent", "rejected", "error"][self as usize]
+        match self {
+            Self::Kept => "kept",
+            Self::Referenced => "referenced",
+            Self::Locked => "locked",
+            Self::LateChild => "late_child",
+            Self::Conflict => "conflict",
+            Self::MissingParent => "missing_parent",
+            Self::Rejected => "rejected",
+            Self::Error => "error",
+            Self::Changed => "changed",
+            Self::Skipped => "skipped",
+        }
     }
 
     pub fn was_asked_for(self) -> bool {
-        self == Self::Kept
+        matches!(self, Self::Kept | Self::Skipped)
     }
 }
 
-#[derive(Debug, Clone, Serialize)]
+/// Why a job ended before its work did.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Stop {
+    MaxTime,
+    Signal,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Job {
     pub id: String,
     pub name: String,
@@ -60,13 +84,20 @@ pub struct Job {
     pub worker: String,
     pub created_by: String,
     pub started_at: Timestamp,
-    pub ended_at: Timestamp,
+    pub ended_at: Option<Timestamp>,
     pub duration_seconds: f64,
-    /// `max-time` or `signal`, if the job ended before its work did.
-    pub stopped_by: Option<&'static str>,
+    pub stopped_by: Option<Stop>,
+    /// What its workers together spent on the audit.
+    pub audit_seconds: f64,
+    /// The command that does such a job.
+    pub action: String,
+    pub policy: Option<String>,
+    /// Labels, which hold no secret.
+    pub database: Option<String>,
+    pub store: Option<String>,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RowCounts {
     pub attempted: u64,
     pub archived: u64,
@@ -92,7 +123,7 @@ impl std::ops::AddAssign for RowCounts {
     }
 }
 
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct TableReport {
     #[serde(flatten)]
     pub name: TableName,
@@ -102,7 +133,7 @@ pub struct TableReport {
     pub status: Status,
 }
 
-#[derive(Debug, Clone, Default, Serialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct TableCounts {
     pub total: usize,
     pub succeeded: usize,
@@ -111,7 +142,7 @@ pub struct TableCounts {
 }
 
 /// Rows of one table that were left for one cause.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Stayed {
     #[serde(flatten)]
     pub table: TableName,
@@ -123,7 +154,7 @@ pub struct Stayed {
     pub message: String,
 }
 
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct ReportError {
     pub table: Option<String>,
     pub code: String,
@@ -131,7 +162,7 @@ pub struct ReportError {
     pub message: String,
 }
 
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Report {
     pub job: Job,
     pub rows: RowCounts,
@@ -157,6 +188,7 @@ impl Report {
         mut job: Job,
         tables: Vec<(TableName, RowCounts, f64)>,
         stayed: Vec<Stayed>,
+        mut errors: Vec<ReportError>,
         notes: Vec<Note>,
         failure: Option<Error>,
     ) -> Self {
@@ -171,6 +203,7 @@ impl Report {
         let status = |left: u64| match &failure {
             Some(error) if error.kind == ErrorKind::Cancelled => Status::Cancelled,
             Some(_) => Status::Failed,
+            None if job.ended_at.is_none() => Status::Running,
             None if left > 0 => Status::Partial,
             None => Status::Succeeded,
         };
@@ -180,7 +213,9 @@ impl Report {
                 rows += counts;
                 let left = unwanted().filter(|left| left.table == name).map(|left| left.count).sum();
                 let success_rate = success_rate(counts.attempted, left + counts.failed - skipped(Some(&name)));
-                TableReport { name, rows: counts, success_rate, duration_seconds, status: status(left) }
+                let has_only_failed = counts.failed > 0 && counts.failed == counts.attempted;
+                let status = if has_only_failed { Status::Failed } else { status(left) };
+                TableReport { name, rows: counts, success_rate, duration_seconds, status }
             })
             .collect();
         let with_status = |wanted: Status| tables.iter().filter(|table| table.status == wanted).count();
@@ -190,16 +225,16 @@ impl Report {
             partial: with_status(Status::Partial) + with_status(Status::Cancelled),
             failed: with_status(Status::Failed),
         };
-        let mut errors: Vec<ReportError> = unwanted()
-            .map(|left| ReportError {
-                table: Some(left.table.name.clone()),
-                code: left.code.clone(),
-                count: left.count,
-                message: left.message.clone(),
-            })
-            .collect();
-        errors.extend(failure.iter().map(|error| ReportError {
-            table: tables.first().map(|table| table.name.name.clone()),
+        // A failure that is already listed, table by table, is not counted again.
+        let unexplained = failure.as_ref().filter(|error| error.kind != ErrorKind::Changed || errors.is_empty());
+        errors.extend(unwanted().map(|left| ReportError {
+            table: Some(left.table.name.clone()),
+            code: left.code.clone(),
+            count: left.count,
+            message: left.message.clone(),
+        }));
+        errors.extend(unexplained.map(|error| ReportError {
+            table: error.table.as_deref().or(tables.first().map(|table| &table.name)).map(|table| table.name.clone()),
             code: error.code().to_owned(),
             count: rows.failed.max(1),
             message: error.to_string(),

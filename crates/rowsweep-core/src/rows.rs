@@ -11,7 +11,9 @@ use arrow_array::{
 };
 use arrow_schema::{DataType, SchemaRef, TimeUnit};
 
-use crate::{EXACT_COLUMN, Error, ErrorKind, Key, Real, Result, Value, exact_from_json, exact_to_json};
+use crate::{
+    EXACT_COLUMN, Error, ErrorKind, Key, Kind, Real, Result, RowsBuilder, Value, exact_from_json, exact_to_json,
+};
 
 /// Values that their typed column can't hold, by row and column.
 pub(crate) type Misfits = BTreeMap<(usize, usize), Value<'static>>;
@@ -85,12 +87,26 @@ impl Rows {
         Ok(Self { arrays, cells, misfits })
     }
 
+    /// One row, whose columns are whole numbers or text.
+    pub fn of_one(values: &[Value]) -> Result<Self> {
+        let kind = |value: &Value| if matches!(value, Value::Int(_)) { Kind::Int } else { Kind::Text };
+        let mut builder = RowsBuilder::new(values.iter().map(kind));
+        builder.columns.iter_mut().zip(values).for_each(|(column, value)| column.push(value.borrowed()));
+        builder.end_row_uncut();
+        builder.finish()?.ok_or_else(|| Error::store("a row has no columns"))
+    }
+
     pub fn len(&self) -> usize {
         self.arrays.first().map_or(0, |array| array.len())
     }
 
     pub fn is_empty(&self) -> bool {
         self.len() == 0
+    }
+
+    /// Whether any value is one that its typed column can't hold.
+    pub fn has_misfits(&self) -> bool {
+        !self.misfits.is_empty()
     }
 
     pub fn width(&self) -> usize {
@@ -195,7 +211,7 @@ impl Rows {
         exact_to_json(of_row.map(|(&(_, column), value)| (schema.field(column).name().as_str(), value)))
     }
 
-    /// The inverse of [`Self::to_batch`].
+    /// The inverse of [`Self::to_batch`], also for a batch that lacks some of the columns.
     pub fn from_batch(batch: &RecordBatch) -> Result<Self> {
         let damaged = || Error::new(ErrorKind::Damaged, format!("the column {EXACT_COLUMN} is unreadable"));
         let (exact, arrays) = batch.columns().split_last().ok_or_else(damaged)?;
@@ -205,7 +221,7 @@ impl Rows {
             for (row, json) in exact.iter().enumerate() {
                 let Some(json) = json else { continue };
                 for (field, value) in exact_from_json(json.as_bytes()).ok_or_else(damaged)? {
-                    misfits.insert((row, batch.schema_ref().index_of(&field)?), value);
+                    misfits.extend(batch.schema_ref().column_with_name(&field).map(|(at, _)| ((row, at), value)));
                 }
             }
         }

@@ -36,6 +36,11 @@ impl Unit {
         instant.as_nanosecond().div_euclid(1_000_000_000 / self.per_second())
     }
 
+    /// A count of this unit as microseconds, if it can be a time.
+    pub fn micros(self, count: i128) -> Option<i64> {
+        self.plausible().contains(&count).then(|| (count * 1_000_000 / self.per_second()) as i64)
+    }
+
     /// The numbers that can be times: March 1973 to the year 5138. Each unit's range ends where the next begins, so
     /// a value in another unit never passes for an old one.
     pub fn plausible(self) -> std::ops::Range<i128> {
@@ -105,7 +110,8 @@ impl RuleSpec {
     }
 }
 
-fn parse_instant(text: &str, zone: &TimeZone) -> Result<Timestamp> {
+/// A date or a time as people write it, year first. `zone` is that of one that states none.
+pub fn parse_instant(text: &str, zone: &TimeZone) -> Result<Timestamp> {
     let local = || text.parse::<civil::DateTime>()?.to_zoned_datetime(zone.clone()).map(|at| at.timestamp());
     let zoned = |_| text.parse::<ZonedDateTime>().map(|at| at.timestamp());
     let instant = text.parse::<Timestamp>().or_else(zoned).or_else(|_| local()).ok();

@@ -113,6 +113,7 @@ impl Column {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Event {
     Insert,
+    Update,
     Delete,
 }
 

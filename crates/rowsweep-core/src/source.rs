@@ -9,6 +9,8 @@ pub struct Identity {
     pub id: String,
     /// For people. It holds no password.
     pub label: String,
+    /// Whether a column holds only values of its declared type.
+    pub types_bind: bool,
 }
 
 impl Identity {

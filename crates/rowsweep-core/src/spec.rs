@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{RelationSpec, Result, parse_duration};
+use crate::{Error, RelationSpec, Result, parse_duration};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -10,6 +10,8 @@ pub enum Action {
     Move,
     Copy,
     Purge,
+    /// Deletes what a copy archived.
+    DeleteSource,
 }
 
 impl Action {
@@ -18,7 +20,7 @@ impl Action {
     }
 
     pub fn archives(self) -> bool {
-        self != Self::Purge
+        matches!(self, Self::Move | Self::Copy)
     }
 
     pub fn name(self) -> &'static str {
@@ -26,6 +28,7 @@ impl Action {
             Self::Move => "move",
             Self::Copy => "copy",
             Self::Purge => "purge",
+            Self::DeleteSource => "delete-source",
         }
     }
 }
@@ -39,7 +42,7 @@ pub enum Triggers {
 }
 
 /// Which rows of the root table are due. The parts combine by AND.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq)]
 #[cfg_attr(feature = "clap", derive(clap::Args), command(next_help_heading = "Which rows are due"))]
 pub struct RuleSpec {
     /// Rows older than this: 90d, '18 months', 7y or ISO 8601
@@ -69,7 +72,7 @@ pub struct RuleSpec {
 }
 
 /// Which other rows go with a root row, and which hold it back.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[cfg_attr(feature = "clap", derive(clap::Args), command(next_help_heading = "What goes with them"))]
 pub struct FamilySpec {
     /// Take these rows along: CHILD[(COLUMNS)[=PARENT(COLUMNS)]] [where SQL]
@@ -116,6 +119,12 @@ pub struct Pace {
     pub skip_errors: Vec<String>,
 }
 
+impl Pace {
+    pub fn check(&self) -> Result<()> {
+        self.max_time.iter().chain(&self.max_lag).try_for_each(|span| parse_duration(span).map(drop))
+    }
+}
+
 /// A sweep of one table.
 #[derive(Debug, Clone)]
 pub struct JobSpec {
@@ -130,15 +139,46 @@ impl JobSpec {
     /// Finds what is wrong whatever the database holds.
     pub fn check(&self) -> Result<()> {
         self.rule.cutoff(jiff::Timestamp::now())?;
-        self.pace.max_time.iter().chain(&self.pace.max_lag).try_for_each(|span| parse_duration(span).map(drop))?;
+        self.pace.check()?;
         self.family.with.iter().chain(&self.family.keep).try_for_each(|text| text.parse::<RelationSpec>().map(drop))
     }
+}
+
+/// Deleting from the source what a copy archived.
+#[derive(Debug, Clone, Default)]
+#[cfg_attr(feature = "clap", derive(clap::Args))]
+pub struct DeleteSourceSpec {
+    /// The copy run, as `show` lists it [default: the most recent]
+    #[cfg_attr(feature = "clap", arg(long, value_name = "ID"))]
+    pub run: Option<String>,
+    /// Don't first check that every row is there unchanged. Changed and new rows are archived before they go
+    #[cfg_attr(feature = "clap", arg(long))]
+    pub without_validation: bool,
+    /// What to do with the tables' own triggers
+    #[cfg_attr(feature = "clap", arg(long))]
+    pub triggers: Option<Triggers>,
+    #[cfg_attr(feature = "clap", command(flatten))]
+    pub pace: Pace,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[cfg_attr(feature = "clap", derive(clap::ValueEnum))]
+pub enum OnConflict {
+    /// Leave that family in the archive
+    Skip,
+    /// Give the live row its archived values
+    Overwrite,
 }
 
 /// Putting archived rows back.
 #[derive(Debug, Clone, Default)]
 #[cfg_attr(feature = "clap", derive(clap::Args))]
 pub struct RestoreSpec {
+    /// Only the rows of this table that the rule picks, with their families and the ancestors that they need
+    pub table: Option<String>,
+    /// What to do where a live row has an archived row's key, and other values [default: report it, and exit with 3]
+    #[cfg_attr(feature = "clap", arg(long))]
+    pub on_conflict: Option<OnConflict>,
     /// Only the rows of this run, as `show` lists it
     #[cfg_attr(feature = "clap", arg(long, value_name = "ID"))]
     pub run: Option<String>,
@@ -154,4 +194,18 @@ pub struct RestoreSpec {
     /// Connections that work at once [default: up to 4, as cores and schema allow]
     #[cfg_attr(feature = "clap", arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=64)))]
     pub workers: Option<u16>,
+    #[cfg_attr(feature = "clap", command(flatten))]
+    pub rule: RuleSpec,
+}
+
+impl RestoreSpec {
+    /// Finds what is wrong whatever the store holds.
+    pub fn check(&self) -> Result<()> {
+        match self.table {
+            Some(_) => self.rule.cutoff(jiff::Timestamp::now()).map(drop),
+            None if self.rule == RuleSpec::default() => Ok(()),
+            None => Err(Error::usage("a rule needs the table that it is about")
+                .remedy("Name it after the store, as in: restore archive orders --where 'id = 42'.")),
+        }
+    }
 }

@@ -7,7 +7,7 @@ use crate::Kind;
 use crate::calendar::{self, MICROS_PER_DAY};
 
 /// A float that compares by its bits, so that `-0` differs from `0` and NaN equals itself.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Real(u64);
 
 impl Real {
@@ -25,7 +25,7 @@ impl Real {
 }
 
 /// One value of a row, exactly as the database holds it. Equal values have the same bytes.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Value<'a> {
     Null,
     Bool(bool),

@@ -1,5 +1,7 @@
 //! Small pieces of wording that messages share.
 
+use std::borrow::Cow;
+
 /// `1234567` as `1,234,567`.
 pub fn number(n: u64) -> String {
     let digits = n.to_string();
@@ -42,6 +44,36 @@ pub fn argument(text: &str) -> String {
     } else {
         format!("'{}'", text.replace('\'', "'\\''"))
     }
+}
+
+/// Text that stays on one line, and can't steer a terminal.
+pub fn printable(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    text.chars().for_each(|c| if c.is_control() { shown.extend(c.escape_default()) } else { shown.push(c) });
+    shown
+}
+
+/// Text for a CSV cell. What a spreadsheet would run as a formula gets an apostrophe in front. A number stays as it is.
+pub fn spreadsheet_text(text: &str) -> Cow<'_, str> {
+    let is_formula = text.trim_start_matches(' ').starts_with(['=', '+', '-', '@', '\t', '\r', '\n'])
+        && text.parse::<f64>().is_err();
+    if is_formula { format!("'{text}").into() } else { text.into() }
+}
+
+/// Indented columns. `alignment` has `<` or `>` for each.
+pub fn columns(alignment: &str, rows: &[Vec<String>]) -> String {
+    let width = |column: usize| {
+        rows.iter().filter_map(|row| row.get(column)).map(|cell| cell.chars().count()).max().unwrap_or(0)
+    };
+    let widths: Vec<usize> = (0..alignment.len()).map(width).collect();
+    let line = |row: &Vec<String>| {
+        let cells = row.iter().zip(&widths).zip(alignment.chars());
+        let cells = cells.map(
+            |((cell, &width), side)| if side == '>' { format!("{cell:>width$}") } else { format!("{cell:<width$}") },
+        );
+        format!("  {}\n", cells.collect::<Vec<_>>().join("   ").trim_end())
+    };
+    rows.iter().map(line).collect()
 }
 
 #[cfg(test)]

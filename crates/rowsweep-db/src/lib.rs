@@ -2,6 +2,7 @@
 //!
 //! A new engine is a folder that implements [`Database`], [`Session`] and `sql::Dialect`, and a line in [`open`].
 
+mod file_lock;
 mod heartbeat;
 mod location;
 mod mysql;
@@ -15,10 +16,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rowsweep_core::{
-    Column, Error, Identity, Kind, Note, Protocol, Result, Rows, Schema, Selection, Stamp, Table, TableName, Triggers,
-    Value,
+    Column, Error, Identity, Kind, Note, Protocol, Relation, Result, Rows, Schema, Selection, Stamp, Table, TableName,
+    Triggers, Value,
 };
 
+pub use file_lock::FileLock;
 pub use query::{Lock, Query};
 pub use user_sql::UserSql;
 
@@ -122,12 +124,15 @@ pub trait LagMeter: Send {
     fn lag(&mut self) -> Result<Duration>;
 }
 
-/// A table to create or, with no `key`, a column to add to one.
+/// A table to create, or a column to add to one.
 pub struct Definition<'a> {
     pub table: &'a TableName,
-    /// Each name, with a type from [`Database::storage`].
+    pub is_new: bool,
+    /// Each name, with a type from [`Database::storage`] or [`Session::declaration`].
     pub columns: &'a [(String, String)],
     pub key: &'a [&'a str],
+    /// A foreign key of a new table, which gets an index too unless the key serves.
+    pub parent: Option<&'a Relation>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -178,8 +183,18 @@ impl Transaction {
 /// Receives rows in chunks of bounded size.
 pub type Sink<'a> = &'a mut dyn FnMut(Rows) -> Result<()>;
 
-/// Rows to insert into one table.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Loading {
+    Insert,
+    /// Each row's key is in the table, and that row gets the other values.
+    Overwrite,
+    /// The rows only go into a temporary table with the same columns, to see what would become of them.
+    Rehearse,
+}
+
+/// Rows to put into one table.
 pub struct Load<'a> {
+    pub manner: Loading,
     pub table: &'a Arc<Table>,
     pub columns: &'a [Column],
     /// Which of `columns` an index finds the rows by again. Empty if none does.
@@ -217,6 +232,9 @@ pub trait Session: Send {
 
     fn define(&mut self, definition: &Definition) -> Result<()>;
 
+    /// The type that comes closest, in this database, to that of a column of another of the same engine.
+    fn declaration(&mut self, column: &Column) -> Result<String>;
+
     /// Returns once no batch that has begun on this root table is still open.
     fn wait_for_batches(&mut self, root: &TableName) -> Result<()>;
 
@@ -246,7 +264,7 @@ pub trait Session: Send {
     /// Deletes the selections as if at once, so that they may refer to each other. Returns how many rows each had.
     fn delete_unseen(&mut self, selections: &[Selection]) -> Result<Vec<u64>>;
 
-    /// Inserts the loads as if at once, then hands over the rows as they were stored, each with its load's place.
+    /// Puts the loads in as if at once, then hands over the rows as they were stored, each with its load's place.
     fn load(&mut self, loads: &mut [Load], stored: &mut dyn FnMut(usize, Rows) -> Result<()>) -> Result<()>;
 
     /// Moves the table's sequences past the values that were loaded.

@@ -1,9 +1,11 @@
 //! The one SQL renderer. It asks a small dialect for what engines spell differently.
 
 use jiff::Timestamp;
-use rowsweep_core::{Clock, Column, Condition, Key, KeyMatch, Selection, Table, Unit, Value};
+use rowsweep_core::{
+    Clock, Column, Condition, Key, KeyMatch, Kind, Relation, Selection, Table, TableName, Unit, Value,
+};
 
-use crate::{Definition, Lock, Query};
+use crate::{Definition, Load, Loading, Lock, Query};
 
 /// The name under which a statement sees a list of keys, and the names of that list's columns.
 pub(crate) const KEYS: &str = "_rowsweep_keys";
@@ -21,13 +23,48 @@ pub(crate) fn double_quoted(name: &str) -> String {
     format!("\"{}\"", name.replace('"', "\"\""))
 }
 
-pub(crate) fn definition(dialect: &dyn Dialect, table: &str, definition: &Definition) -> String {
+/// The statements for a definition. `name` spells a table's name, and `options` follow a new table's columns.
+pub(crate) fn definition(
+    dialect: &dyn Dialect,
+    name: fn(&TableName) -> String,
+    definition: &Definition,
+    options: &str,
+) -> String {
+    let (table, quoted) = (name(definition.table), |names: &[String]| list(names, |name| dialect.quote(name)));
     let columns = definition.columns.iter().map(|(name, sql_type)| format!("{} {sql_type}", dialect.quote(name)));
-    match list(definition.key, |name| dialect.quote(name)) {
-        key if key.is_empty() => {
-            format!("ALTER TABLE {table} {}", list(columns, |column| format!("ADD COLUMN {column}")))
-        }
-        key => format!("CREATE TABLE {table} ({}, PRIMARY KEY ({key}))", list(columns, |column| column)),
+    if !definition.is_new {
+        return format!("ALTER TABLE {table} {}", list(columns, |column| format!("ADD COLUMN {column}")));
+    }
+    let key = (!definition.key.is_empty())
+        .then(|| format!("PRIMARY KEY ({})", list(definition.key, |name| dialect.quote(name))));
+    let foreign_key = definition.parent.map(|key| {
+        let (own, theirs) = (quoted(&key.child_columns), quoted(&key.parent_columns));
+        let action = if key.cascade { " ON DELETE CASCADE" } else { "" };
+        format!("FOREIGN KEY ({own}) REFERENCES {} ({theirs}){action}", name(&key.parent))
+    });
+    let is_served = |key: &&Relation| definition.key.first().is_some_and(|first| key.child_columns[0] == *first);
+    let index = definition.parent.filter(|key| !is_served(key)).map(|key| {
+        let number = xxhash_rust::xxh3::xxh3_64(table.as_bytes()) as u32;
+        format!("; CREATE INDEX by_parent_{number:08x} ON {table} ({})", quoted(&key.child_columns))
+    });
+    let parts = list(columns.chain(key).chain(foreign_key), |part| part);
+    format!("CREATE TABLE {table} ({parts}){options}{}", index.unwrap_or_default())
+}
+
+/// The columns that an overwrite sets: all but the key's, unless those can be equal and spelled differently.
+pub(crate) fn overwritten<'a>(load: &'a Load) -> impl Iterator<Item = &'a Column> {
+    let is_key = |column: &Column| load.table.key_columns().iter().any(|key| key.name == column.name);
+    load.columns.iter().filter(move |column| !is_key(column) || column.kind == Kind::Text)
+}
+
+/// What makes an INSERT overwrite, in standard words.
+pub(crate) fn on_conflict(load: &Load) -> String {
+    let key = list(load.table.key_columns(), |column| double_quoted(&column.name));
+    let settings = list(overwritten(load), |column| format!("{0} = excluded.{0}", double_quoted(&column.name)));
+    if load.manner == Loading::Overwrite {
+        format!(" ON CONFLICT ({key}) DO UPDATE SET {settings}")
+    } else {
+        String::new()
     }
 }
 

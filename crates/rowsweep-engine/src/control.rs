@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rowsweep_core::{Error, ErrorKind, Result};
+use serde::{Deserialize, Serialize};
 
 /// How whoever started a job watches it, and stops it.
 #[derive(Debug, Default)]
@@ -14,27 +15,31 @@ pub struct Control {
     done: AtomicU64,
     expected: AtomicU64,
     rows: AtomicU64,
+    phase: Mutex<&'static str>,
     announcements: Mutex<Vec<String>>,
 }
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Progress {
     /// Of `expected`, which may be an estimate.
     pub done: u64,
     pub expected: u64,
     /// Over all tables.
     pub rows: u64,
+    /// What the job is doing, if it does several things.
+    pub phase: String,
 }
 
 impl Control {
     pub fn progress(&self) -> Progress {
         let [done, expected, rows] =
             [&self.done, &self.expected, &self.rows].map(|counter| counter.load(Ordering::Relaxed));
-        Progress { done, expected, rows }
+        Progress { done, expected, rows, phase: (*self.phase.lock()).to_owned() }
     }
 
-    /// Clears the progress, for another job.
-    pub fn restart(&self) {
+    /// Clears the progress, for another job or phase.
+    pub fn restart(&self, phase: &'static str) {
+        *self.phase.lock() = phase;
         [&self.done, &self.expected, &self.rows].into_iter().for_each(|counter| counter.store(0, Ordering::Relaxed));
     }
 
@@ -47,8 +52,8 @@ impl Control {
         self.rows.fetch_add(rows, Ordering::Relaxed);
     }
 
-    /// Tells whoever watches why the job is standing still.
-    pub(crate) fn announce(&self, message: String) {
+    /// Adds a line to the job's log.
+    pub fn announce(&self, message: String) {
         self.announcements.lock().push(message);
     }
 
@@ -64,7 +69,7 @@ impl Control {
         }
     }
 
-    pub(crate) fn sleep(&self, duration: Duration) -> Result<()> {
+    pub fn sleep(&self, duration: Duration) -> Result<()> {
         let start = Instant::now();
         while let Some(left) = duration.checked_sub(start.elapsed()) {
             self.check()?;

@@ -3,15 +3,22 @@
 //! - `plan/` resolves a `JobSpec`. A new safety check goes in `plan/checks.rs`.
 //! - `sweep/` takes families out. Its five steps are in `sweep/batch.rs`.
 //! - `keeper/` has what may vouch for a delete. A new keeper goes there.
+//! - `delete_source/` sweeps the rows that a copy archived.
 //! - `restore/` puts rows back.
 //! - `archive_tables/` keeps a store in a database.
 
 mod archive_tables;
+mod compare;
 mod connection;
+mod context;
 mod control;
+mod delete_source;
 mod inventory;
 mod keeper;
+mod lineage;
+mod loader;
 mod location;
+mod pick;
 mod plan;
 mod presence;
 mod restore;
@@ -20,10 +27,13 @@ mod settle;
 mod sweep;
 mod tally;
 
+pub use compare::{Difference, verify_against};
+pub use context::{Auditor, Context, Deleting};
 pub use control::{Control, Progress};
+pub use delete_source::{PlannedDeletion, delete_source, find_copy, plan_deletion, record_refusal};
 pub use inventory::{Inventory, TableInventory, inventory};
 pub use location::{medium, plain_database};
 pub use plan::{Effort, Planned, plan};
-pub use restore::restore;
+pub use restore::{Restoration, restore};
 pub use sweep::sweep;
-pub use tally::refusal;
+pub use tally::{Tally, new_job};

@@ -16,7 +16,8 @@ pub fn medium(location: &str, create: bool) -> Result<Box<dyn Medium>> {
 
 /// The database at a location, unless that is a store.
 pub fn plain_database(location: &str) -> Result<Option<Box<dyn Database>>> {
-    let is_plain =
-        rowsweep_db::is_database(location, false) && !ArchiveTables::new(rowsweep_db::open(location)?).exists()?;
-    is_plain.then(|| rowsweep_db::open(location)).transpose()
+    if !rowsweep_db::is_database(location, false) {
+        return Ok(None);
+    }
+    ArchiveTables::new(rowsweep_db::open(location)?).into_plain_database()
 }

@@ -1,6 +1,6 @@
 //! Finds out whether archived rows are in a database. It compares bytes: SQL's `=` calls 1.10 and 1.1 the same.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use rowsweep_core::{Column, Condition, Key, KeyMatch, Result, Rows, Schema, Selection, Table};
@@ -10,6 +10,7 @@ use rowsweep_store::{Grouper, PieceId, Record, RowSet, Shape, Store, Stored};
 use crate::connection::key_place;
 
 const KEYS_AT_ONCE: usize = 50_000;
+const MOST_SIBLINGS: usize = 100;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Presence {
@@ -75,6 +76,31 @@ impl<'a> Counterpart<'a> {
             })?;
         }
         Ok(presence)
+    }
+
+    /// As `by_key` over all that is compared, but quicker where siblings can be found together by `parent`.
+    pub fn by_parent(&self, session: &mut dyn Session, rows: &Rows, parent: &[usize]) -> Result<Vec<Presence>> {
+        let parents: HashSet<Key> = (0..rows.len()).map(|row| rows.key(row, parent)).collect();
+        let mut found = HashSet::new();
+        // A family that spans many pieces would be read whole for each.
+        if !parent.is_empty() && parents.len() * MOST_SIBLINGS >= rows.len() {
+            let mut parents = Vec::from_iter(parents);
+            parents.sort_unstable();
+            let siblings =
+                Selection::new(&self.table, Condition::TRUE).matching(KeyMatch::own(&self.columns(parent), parents));
+            let read: Vec<usize> = (0..self.compared.len()).collect();
+            found.reserve(rows.len());
+            session.read(&Query::new(siblings, &self.columns(&self.compared)), &mut |live| {
+                found.extend(live.hashes(&read));
+                Ok(())
+            })?;
+        }
+        let is_found: Vec<bool> = rows.hashes(&self.compared).iter().map(|hash| found.contains(hash)).collect();
+        let mut others = self.by_key(session, &rows.filter(|row| !is_found[row])?, &self.compared)?.into_iter();
+        Ok(is_found
+            .into_iter()
+            .filter_map(|is_found| if is_found { Some(Presence::Same) } else { others.next() })
+            .collect())
     }
 
     /// Which `eligible` keyless rows of these pieces the table has. Each of its rows accounts for one, and earlier

@@ -17,9 +17,9 @@ pub(crate) fn through_outages<T>(
     progress: impl Fn() -> u64,
     mut work: impl FnMut(bool) -> Result<T>,
 ) -> Result<T> {
-    let (mut failures, mut furthest, mut is_retry) = (0, progress(), false);
+    let (mut failures, mut furthest) = (0, progress());
     loop {
-        let error = match work(is_retry) {
+        let error = match work(failures > 0) {
             Err(error) if error.kind.recovery() == Recovery::Reconnect => error,
             outcome => return outcome,
         };
@@ -31,6 +31,5 @@ pub(crate) fn through_outages<T>(
         let pause = FIRST_PAUSE.saturating_mul(2_u32.saturating_pow(failures - 1)).min(LONGEST_PAUSE);
         control.announce(format!("{}. Trying again in {pause:?}.", error.message));
         control.sleep(pause)?;
-        is_retry = true;
     }
 }

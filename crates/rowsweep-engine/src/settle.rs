@@ -4,7 +4,7 @@
 //! A batch is atomic, so one sure sign shows that all of it was undone. Its rows that are still in the source then
 //! become copies, which give way when they are archived again. No batch is ever discarded.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use rowsweep_core::{Result, Schema, Selection, TableName, Value};
 use rowsweep_db::{Database, Fate, Query, Session, Transaction};
@@ -17,13 +17,13 @@ use crate::presence::{Counterpart, Presence, by_shape};
 const SAMPLE: usize = 256;
 
 /// Settles the runs that took rows of any of `tables`. The caller holds the job locks of the `locked` roots, and
-/// may have a run of its own open.
+/// may be at work on some runs of its `own`.
 pub(crate) fn settle(
     database: &dyn Database,
     connection: &mut Connection,
     store: &Store,
     schema: &Schema,
-    (locked, own_run): (&[TableName], Option<&str>),
+    (locked, own): (&[TableName], &[&str]),
     tables: &[TableName],
 ) -> Result<()> {
     fail::fail_point!("sabotage-skip-settle", |_| Ok(()));
@@ -34,7 +34,7 @@ pub(crate) fn settle(
         // A job that is still running settles for itself.
         let lock = if locked.contains(root) { None } else { database.lock_job(root)? };
         if locked.contains(root) || lock.is_some() {
-            settle_root(connection, store, schema, root, own_run)?;
+            settle_root(connection, store, schema, root, own)?;
         }
     }
     Ok(())
@@ -45,16 +45,16 @@ fn settle_root(
     store: &Store,
     schema: &Schema,
     root: &TableName,
-    own_run: Option<&str>,
+    own: &[&str],
 ) -> Result<()> {
     // The log is closed to an interrupted run before its batches are awaited, in case its process is still alive.
-    for run in store
-        .fresh_state()?
-        .runs
-        .values()
-        .filter(|run| run.root == *root && run.end.is_none() && Some(run.id.as_str()) != own_run)
-    {
-        store.end_interrupted(&run.id)?;
+    for run in store.fresh_state()?.runs.values().filter(|run| run.root == *root && !own.contains(&run.id.as_str())) {
+        if run.end.is_none() {
+            store.end_interrupted(&run.id)?;
+        }
+        if run.is_being_deleted() {
+            store.end_interrupted_deletion(&run.id)?;
+        }
     }
     let state = store.state();
     let batches = || state.batches.iter().rev().filter(|(id, _)| state.run_of(**id).root == *root);
@@ -65,17 +65,27 @@ fn settle_root(
     open_roots.collect::<BTreeSet<_>>().into_iter().try_for_each(|table| connection.session.wait_for_batches(table))?;
 
     let pieces = state.pieces_by_batch();
-    let pieces_of = |id: &u64| pieces.get(id).map_or(&[][..], Vec::as_slice);
+    let in_batch = |id: &u64| pieces.get(id).into_iter().flatten().copied();
+    let portions_of = |id: &u64| -> Vec<Portion> {
+        let released = state.batches[id].released.iter().filter_map(|(piece, rows)| {
+            Some((in_batch(&piece.batch).find(|stored| stored.piece.id() == *piece)?, rows.clone()))
+        });
+        in_batch(id).map(|stored| (stored, RowSet::all(stored.piece.rows))).chain(released).collect()
+    };
     let judge = Judge { store, schema, state: &state };
+    let deletes = |id: u64, batch: &Batch| state.run_of(id).action.deletes() || !batch.released.is_empty();
     let (mut undone, mut committed, mut proven) = (Vec::new(), Vec::new(), 0);
-    for (id, batch) in batches().filter(|(id, batch)| state.run_of(**id).action.deletes() && !batch.undone) {
+    for (id, batch) in batches().filter(|(id, batch)| deletes(**id, batch) && !batch.undone) {
         // Commits last in order: if a batch lasted, so did each one that was acknowledged before it was logged.
         if batch.committed_by.is_some_and(|entry| entry <= proven) {
             continue;
         }
-        if !batch.restored
-            && connection
-                .transact(&Transaction::reading(&[]), |session| judge.was_undone(session, *id, batch, pieces_of(id)))?
+        let is_restored =
+            batch.restored || batch.released.iter().any(|(piece, _)| state.batches[&piece.batch].restored);
+        if !is_restored
+            && connection.transact(&Transaction::reading(&[]), |session| {
+                judge.was_undone(session, *id, batch, &portions_of(id))
+            })?
         {
             undone.push(*id);
         } else {
@@ -90,13 +100,15 @@ fn settle_root(
     for (ids, is_undone) in [(undone, true), (in_doubt(Doubt::Restore).collect(), false)] {
         if !ids.is_empty() {
             let is_copy = |presence| presence == Presence::Same || is_undone && presence == Presence::Changed;
-            let copies =
-                judge.rows_in_source(connection, ids.iter().flat_map(pieces_of).copied().collect(), is_copy)?;
+            let copies = judge.rows_in_source(connection, ids.iter().flat_map(portions_of).collect(), is_copy)?;
             store.settle(&ids, is_undone, &copies)?;
         }
     }
     Ok(())
 }
+
+/// The rows of a piece that a batch took.
+type Portion<'a> = (Stored<'a>, RowSet);
 
 struct Judge<'a> {
     store: &'a Store,
@@ -105,10 +117,10 @@ struct Judge<'a> {
 }
 
 impl Judge<'_> {
-    fn was_undone(&self, session: &mut dyn Session, id: u64, batch: &Batch, pieces: &[Stored]) -> Result<bool> {
+    fn was_undone(&self, session: &mut dyn Session, id: u64, batch: &Batch, portions: &[Portion]) -> Result<bool> {
         let root_shape = self.state.family_of(id).shapes[0];
-        let (roots, children): (Vec<Stored>, Vec<Stored>) =
-            pieces.iter().partition(|stored| stored.file.shape == root_shape);
+        let (roots, children): (Vec<Portion>, Vec<Portion>) =
+            portions.iter().cloned().partition(|(stored, _)| stored.file.shape == root_shape);
         let Some(root) = Counterpart::new(&self.state.shapes[root_shape], self.schema) else { return Ok(false) };
         let acknowledged = batch.doubt.is_none();
         let fate = if acknowledged { Fate::Committed } else { session.fate(&batch.stamp)? };
@@ -135,11 +147,11 @@ impl Judge<'_> {
         } else if self.keyless_roots_remain(session, &root, &roots, batch, now.layout == batch.stamp.layout)? {
             return Ok(true);
         }
-        for pieces in by_shape(children).iter().filter(|_| !acknowledged) {
-            let Some(child) = Counterpart::new(pieces[0].shape, self.schema) else { continue };
+        for portion in children.iter().filter(|_| !acknowledged) {
+            let Some(child) = Counterpart::new(portion.0.shape, self.schema) else { continue };
             // A row that is all key, such as a tag, comes back the same when its parent's key is used again.
             if child.compared.len() > child.key.len()
-                && self.found(session, &child, pieces, &child.compared, usize::MAX)?.0 > 0
+                && self.found(session, &child, std::slice::from_ref(portion), &child.compared, usize::MAX)?.0 > 0
             {
                 return Ok(true);
             }
@@ -152,13 +164,13 @@ impl Judge<'_> {
         &self,
         session: &mut dyn Session,
         table: &Counterpart,
-        pieces: &[Stored],
+        portions: &[Portion],
         compared: &[usize],
         most: usize,
     ) -> Result<(usize, usize)> {
         let (mut same, mut changed) = (0, 0);
-        for stored in pieces {
-            let rows = self.store.read(*stored)?;
+        for (stored, taken) in portions {
+            let rows = self.store.read(*stored)?.filter(|row| taken.contains(row))?;
             let step = rows.len().div_ceil(most).max(1);
             for presence in table.by_key(session, &rows.filter(|row| row % step == 0)?, compared)? {
                 same += usize::from(presence == Presence::Same);
@@ -173,10 +185,12 @@ impl Judge<'_> {
         &self,
         session: &mut dyn Session,
         root: &Counterpart,
-        pieces: &[Stored],
+        portions: &[Portion],
         batch: &Batch,
         addresses_hold: bool,
     ) -> Result<bool> {
+        // Keyless rows are only ever taken in whole pieces.
+        let pieces: &[Stored] = &portions.iter().map(|(stored, _)| *stored).collect::<Vec<_>>();
         let locator = &root.table.locator;
         if !addresses_hold || batch.witnesses.iter().any(|address| address.len() != locator.len()) {
             let found: usize = root.by_count(session, self.store, pieces, |_, _| true)?.values().map(RowSet::len).sum();
@@ -203,11 +217,16 @@ impl Judge<'_> {
     fn rows_in_source(
         &self,
         connection: &mut Connection,
-        pieces: Vec<Stored>,
+        portions: Vec<Portion>,
         is_copy: impl Fn(Presence) -> bool,
     ) -> Result<Vec<(PieceId, RowSet)>> {
         let mut copies = Vec::new();
-        for pieces in by_shape(pieces) {
+        let mut taken: BTreeMap<PieceId, Portion> = BTreeMap::new();
+        for (stored, rows) in portions {
+            let (_, known) = taken.entry(stored.piece.id()).or_insert((stored, RowSet::default()));
+            *known = known.union(&rows);
+        }
+        for pieces in by_shape(taken.values().map(|(stored, _)| *stored)) {
             let Some(table) = Counterpart::new(pieces[0].shape, self.schema) else { continue };
             let reading = Transaction::reading(std::slice::from_ref(&table.table));
             let mut keyless =
@@ -216,10 +235,9 @@ impl Judge<'_> {
                 let rows = self.store.read(stored)?;
                 let keyed = connection.transact(&reading, |session| table.by_key(session, &rows, &table.compared))?;
                 let id = stored.piece.id();
-                copies.push((
-                    id,
-                    RowSet::from_flags(keyed.into_iter().map(&is_copy)).union(&keyless.remove(&id).unwrap_or_default()),
-                ));
+                let there =
+                    RowSet::from_flags(keyed.into_iter().map(&is_copy)).union(&keyless.remove(&id).unwrap_or_default());
+                copies.push((id, there.intersection(&taken[&id].1)));
             }
         }
         Ok(copies)

@@ -5,9 +5,11 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use rowsweep_core::{Cause, Error, ErrorKind, Job, Note, Report, RowCounts, Status, Stayed, TableName};
+use rowsweep_core::{
+    Action, Cause, Error, ErrorKind, Job, Note, Report, ReportError, Result, RowCounts, Status, Stayed, Stop, TableName,
+};
 
-pub(crate) struct Tally {
+pub struct Tally {
     pub job: Job,
     started: Instant,
     counts: Mutex<Counts>,
@@ -19,7 +21,10 @@ struct Counts {
     stayed: BTreeMap<(TableName, Cause, String), u64>,
     /// By table and code, with the first message: the others differ only in their row.
     skipped: BTreeMap<(TableName, String), (u64, String)>,
+    errors: Vec<ReportError>,
     notes: Vec<Note>,
+    out_of_time: bool,
+    audit_time: Duration,
 }
 
 impl Counts {
@@ -32,43 +37,89 @@ impl Counts {
     }
 }
 
+/// A job that starts now. Its name is `<flow>-<verb>-<id>`.
+pub fn new_job(flow: &str, action: &str, id: Option<String>) -> Job {
+    let now = Timestamp::now();
+    let random = || uuid::Uuid::new_v4().simple().to_string()[..6].to_owned();
+    let id = id.unwrap_or_else(|| format!("{}-{}", now.strftime("%Y%m%d-%H%M%S"), random()));
+    let verb = if action == Action::DeleteSource.name() { "delete-src" } else { action };
+    Job {
+        name: format!("{flow}-{verb}-{id}"),
+        id,
+        status: Status::Running,
+        worker: format!("{}:{}", whoami::hostname().unwrap_or_default(), std::process::id()),
+        created_by: whoami::username().unwrap_or_default(),
+        started_at: now,
+        ended_at: None,
+        duration_seconds: 0.0,
+        stopped_by: None,
+        audit_seconds: 0.0,
+        action: action.to_owned(),
+        policy: None,
+        database: None,
+        store: None,
+    }
+}
+
 impl Tally {
-    /// Starts a job. Its name is `<flow>-<verb>-<id>`.
-    pub fn new(flow: &str, verb: &str) -> Self {
-        let now = Timestamp::now();
-        let id = format!("{}-{}", now.strftime("%Y%m%d-%H%M%S"), &uuid::Uuid::new_v4().simple().to_string()[..6]);
-        let job = Job {
-            name: format!("{flow}-{verb}-{id}"),
-            id,
-            status: Status::Running,
-            worker: format!("{}:{}", whoami::hostname().unwrap_or_default(), std::process::id()),
-            created_by: whoami::username().unwrap_or_default(),
-            started_at: now,
-            ended_at: now,
-            duration_seconds: 0.0,
-            stopped_by: None,
-        };
+    pub fn new(job: Job) -> Self {
         Self { job, started: Instant::now(), counts: Mutex::default() }
     }
 
-    pub fn add(&self, table: &TableName, rows: RowCounts, time: Duration) {
+    /// Forgets everything, for a job that starts over.
+    pub(crate) fn clear(&self) {
+        *self.counts.lock() = Counts::default();
+    }
+
+    pub(crate) fn elapsed(&self) -> Duration {
+        self.started.elapsed()
+    }
+
+    pub fn spend_on_audit<T>(&self, work: impl FnOnce() -> T) -> T {
+        let (started, result) = (Instant::now(), work());
+        self.counts.lock().audit_time += started.elapsed();
+        result
+    }
+
+    /// Notes that work was left undone.
+    pub(crate) fn run_out_of_time(&self) {
+        self.counts.lock().out_of_time = true;
+    }
+
+    pub(crate) fn is_out_of_time(&self) -> bool {
+        self.counts.lock().out_of_time
+    }
+
+    /// Lists an error that is about no rows that stay.
+    pub(crate) fn error(&self, error: ReportError) {
+        self.counts.lock().errors.push(error);
+    }
+
+    /// How many rows of a table have been left, for any cause.
+    pub(crate) fn left(&self, table: &TableName) -> u64 {
+        let counts = self.counts.lock();
+        let stayed = counts.stayed.iter().filter(|((name, ..), _)| name == table).map(|(_, rows)| rows);
+        stayed.chain(counts.skipped.iter().filter(|((name, _), _)| name == table).map(|(_, (rows, _))| rows)).sum()
+    }
+
+    pub(crate) fn add(&self, table: &TableName, rows: RowCounts, time: Duration) {
         let mut counts = self.counts.lock();
         let (_, total, seconds) = counts.table(table);
         *total += rows;
         *seconds += time.as_secs_f64();
     }
 
-    pub fn rows(&self, table: &TableName) -> RowCounts {
+    pub(crate) fn rows(&self, table: &TableName) -> RowCounts {
         self.counts.lock().table(table).1
     }
 
-    pub fn stay(&self, table: &TableName, cause: Cause, why: String, rows: u64) {
+    pub(crate) fn stay(&self, table: &TableName, cause: Cause, why: String, rows: u64) {
         if rows > 0 {
             *self.counts.lock().stayed.entry((table.clone(), cause, why)).or_default() += rows;
         }
     }
 
-    pub fn skip(&self, table: &TableName, code: &str, message: &str, rows: u64) {
+    pub(crate) fn skip(&self, table: &TableName, code: &str, message: &str, rows: u64) {
         let skipped = &mut self.counts.lock().skipped;
         skipped
             .entry((table.clone(), code.to_owned()))
@@ -77,13 +128,13 @@ impl Tally {
     }
 
     /// Puts what is known after an outage in place of what was counted before it.
-    pub fn recount(&self, table: &TableName, rows: RowCounts) {
+    pub(crate) fn recount(&self, table: &TableName, rows: RowCounts) {
         self.counts.lock().table(table).1 = rows;
         self.forget_stays(table);
     }
 
     /// Forgets the rows of a table that stayed, because they are about to be looked at again.
-    pub fn forget_stays(&self, table: &TableName) {
+    pub(crate) fn forget_stays(&self, table: &TableName) {
         let mut counts = self.counts.lock();
         counts.stayed.retain(|(name, ..), _| name != table);
         counts.skipped.retain(|(name, _), _| name != table);
@@ -96,7 +147,16 @@ impl Tally {
         }
     }
 
-    pub fn report(&self, out_of_time: bool, failure: Option<Error>) -> Report {
+    /// The report of the job, which has ended so.
+    pub fn report(&self, outcome: Result<()>) -> Report {
+        self.report_at(Some(Timestamp::now()), outcome.err())
+    }
+
+    pub fn report_so_far(&self) -> Report {
+        self.report_at(None, None)
+    }
+
+    fn report_at(&self, ended_at: Option<Timestamp>, failure: Option<Error>) -> Report {
         let mut counts = self.counts.lock();
         let mut shown = Counts { tables: counts.tables.clone(), ..Counts::default() };
         let mut stayed = Vec::new();
@@ -120,19 +180,15 @@ impl Tally {
                 message: message.clone(),
             });
         }
-        counts.notes.sort_by_key(|note| note.code);
+        counts.notes.sort_by(|a, b| a.code.cmp(&b.code));
         let cancelled = failure.as_ref().is_some_and(|error| error.kind == ErrorKind::Cancelled);
         let job = Job {
-            ended_at: Timestamp::now(),
+            ended_at,
             duration_seconds: self.started.elapsed().as_secs_f64(),
-            stopped_by: if cancelled { Some("signal") } else { out_of_time.then_some("max-time") },
+            stopped_by: if cancelled { Some(Stop::Signal) } else { counts.out_of_time.then_some(Stop::MaxTime) },
+            audit_seconds: counts.audit_time.as_secs_f64(),
             ..self.job.clone()
         };
-        Report::new(job, shown.tables, stayed, counts.notes.clone(), failure)
+        Report::new(job, shown.tables, stayed, counts.errors.clone(), counts.notes.clone(), failure)
     }
-}
-
-/// The report of a job that an error kept from starting.
-pub fn refusal(flow: &str, verb: &str, error: Error) -> Report {
-    Tally::new(flow, verb).report(false, Some(error))
 }

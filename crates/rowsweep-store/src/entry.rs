@@ -32,6 +32,16 @@ pub(crate) enum Entry {
         end: RunEnd,
         committed: Vec<u64>,
     },
+    /// A `delete-source` of a copy run began or ended.
+    Deletion {
+        run: String,
+        deletion: Deletion,
+        committed: Vec<u64>,
+    },
+    /// These copies turned out to have left the source by other hands.
+    Vanished {
+        rows: Vec<(PieceId, RowSet)>,
+    },
     /// A restore is about to put these batches back into their source.
     Restoring {
         batches: Vec<u64>,
@@ -67,6 +77,33 @@ pub struct Run {
     pub families: Vec<FamilyRecord>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub end: Option<RunEnd>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub policy: Option<String>,
+    /// How many rows its batches had when they were logged.
+    #[serde(default)]
+    pub rows_logged: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deletion: Option<Deletion>,
+}
+
+/// How far the one job is that deletes a copy's rows from the source.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Deletion {
+    pub status: Status,
+    pub at: Timestamp,
+    /// How often it has been started.
+    pub attempt: u32,
+}
+
+impl Run {
+    pub fn is_being_deleted(&self) -> bool {
+        self.deletion.as_ref().is_some_and(|deletion| deletion.status == Status::Running)
+    }
+
+    /// The id of the job that deletes its rows from the source, which is the same on every machine.
+    pub fn deletion_job(&self) -> String {
+        format!("{}-d", self.id)
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -85,6 +122,8 @@ pub struct FamilyRecord {
     pub outgoing: Vec<Relation>,
     /// Whether its batches could have been taken in any order.
     pub independent: bool,
+    /// Whether a row can be in two families.
+    pub shares_rows: bool,
 }
 
 /// Why a batch's rows may or may not be in the source.
@@ -111,6 +150,9 @@ pub struct Batch {
     /// The addresses of a few roots, if they have no key.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub witnesses: Vec<Vec<String>>,
+    /// In a `delete-source`, the rows of earlier batches that this one takes out of the source. It has no files.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub released: Vec<(PieceId, RowSet)>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub doubt: Option<Doubt>,
     /// The entry by which its commit was known.
@@ -121,6 +163,24 @@ pub struct Batch {
     pub undone: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub restored: bool,
+}
+
+impl Batch {
+    pub(crate) fn new(run: &str, family: usize, attempt: u32) -> Self {
+        Self {
+            run: run.to_owned(),
+            family,
+            attempt,
+            at: Timestamp::now(),
+            stamp: Stamp::default(),
+            witnesses: Vec::new(),
+            released: Vec::new(),
+            doubt: None,
+            committed_by: None,
+            undone: false,
+            restored: false,
+        }
+    }
 }
 
 /// A Parquet file: four bytes of magic, its pieces, and a footer. In archive tables, the rows of one piece.
@@ -146,6 +206,9 @@ pub struct Piece {
     pub rows: usize,
     pub bytes: u64,
     pub hash: String,
+    /// Whether any row has a value in `_rowsweep_exact`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub misfits: bool,
     /// The rows that are also in the source.
     #[serde(default, skip_serializing_if = "RowSet::is_empty")]
     pub copies: RowSet,

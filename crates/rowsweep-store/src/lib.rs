@@ -2,15 +2,18 @@
 //!
 //! `docs/store.md` describes the format.
 
+mod commits;
+mod deletion_writer;
 mod entry;
 mod grouper;
 mod lake;
 mod log;
 mod medium;
-mod parallel;
+pub mod parallel;
 mod row_set;
 mod run_writer;
 mod shape;
+mod source_schema;
 mod state;
 mod store;
 mod summary;
@@ -18,16 +21,17 @@ mod tidy;
 mod verify;
 mod visibility;
 
-pub use entry::{Batch, DataFile, Doubt, FamilyRecord, Piece, Run, RunEnd};
+pub use deletion_writer::DeletionWriter;
+pub use entry::{Batch, DataFile, Deletion, Doubt, FamilyRecord, Piece, Run, RunEnd};
 pub use grouper::{Grouper, Record};
 pub use lake::Lake;
 pub use log::damaged;
-pub use medium::{Content, Haste, Medium, NewFile};
+pub use medium::{Bounds, Content, Haste, Medium, NewFile, Text};
 pub use row_set::RowSet;
-pub use run_writer::{Proof, RunStart, RunWriter};
+pub use run_writer::{Proof, RunRequest, RunStart, RunWriter};
 pub use shape::Shape;
-pub use state::{PieceId, State, Stored};
-pub use store::Store;
+pub use state::{PieceId, State, Stored, Subset};
+pub use store::{RowFilter, Store};
 pub use summary::{RunSummary, Summary, TableSummary};
 pub use verify::{Finding, Verification, verify};
 pub use visibility::Yielded;

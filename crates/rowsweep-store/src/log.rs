@@ -40,7 +40,7 @@ struct Envelope<'a> {
     body: &'a RawValue,
 }
 
-fn seal(body: &impl Serialize) -> Result<Bytes> {
+pub(crate) fn seal(body: &impl Serialize) -> Result<Bytes> {
     let sealed = serde_json::value::to_raw_value(body).and_then(|body| {
         serde_json::to_vec(&Envelope { format: FORMAT, hash: &hash(body.get().as_bytes()), body: &body })
     });
@@ -69,8 +69,11 @@ fn unseal<T: DeserializeOwned>(path: &str, bytes: &[u8]) -> Result<T> {
 
 /// Reads an entry or a checkpoint.
 pub(crate) fn read<T: DeserializeOwned>(medium: &dyn Medium, folder: &str, number: u64) -> Result<T> {
-    let path = format!("{folder}/{}", file_name(number));
-    unseal(&path, &medium.get(&path)?.ok_or_else(|| damaged(&path, "is missing"))?)
+    read_record(medium, &format!("{folder}/{}", file_name(number)))
+}
+
+pub(crate) fn read_record<T: DeserializeOwned>(medium: &dyn Medium, path: &str) -> Result<T> {
+    unseal(path, &medium.get(path)?.ok_or_else(|| damaged(path, "is missing"))?)
 }
 
 /// Lets tests fail any write.

@@ -1,5 +1,6 @@
 //! Where a store's records and rows lie. Files in a folder or bucket are one medium, and archive tables another.
 
+use arrow_array::{ArrayRef, RecordBatch};
 use bytes::Bytes;
 use rowsweep_core::{Result, Rows};
 
@@ -42,6 +43,17 @@ impl NewFile<'_> {
     }
 }
 
+/// No value is below the first or above the second. Each is an array of one, which is NULL if it is not known.
+pub type Bounds = (ArrayRef, ArrayRef);
+
+/// The type in which a scan had best give text.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Text {
+    Plain,
+    /// `Utf8View`, which saves copying it.
+    Views,
+}
+
 /// Records and files both go by paths.
 pub trait Medium: Send + Sync {
     /// The store, for people. It holds no secret.
@@ -77,6 +89,16 @@ pub trait Medium: Send + Sync {
 
     /// The rows of a piece, or an error of kind `Damaged` if they are not what the log says.
     fn read(&self, stored: Stored) -> Result<Rows>;
+
+    /// As `read`, but only these of the piece's fields, which must ascend. The one after its columns is the exact values.
+    fn scan(&self, stored: Stored, fields: &[usize], _text: Text) -> Result<RecordBatch> {
+        Ok(self.read(stored)?.to_batch(&stored.shape.arrow_schema())?.project(fields)?)
+    }
+
+    /// What is known of the values of one field of a piece, without reading it.
+    fn bounds(&self, _stored: Stored, _field: usize) -> Result<Option<Bounds>> {
+        Ok(None)
+    }
 
     /// Whether small files are worth joining.
     fn prefers_large_files(&self) -> bool;

@@ -3,8 +3,13 @@ use std::thread;
 use parking_lot::Mutex;
 use rowsweep_core::Result;
 
+/// How many threads keep the cores busy, in bounded memory.
+pub fn threads() -> usize {
+    thread::available_parallelism().map_or(1, usize::from).min(4)
+}
+
 /// Works through `items` on some threads. A thread stops at its first error.
-pub(crate) fn for_each<T>(
+pub fn for_each<T>(
     threads: usize,
     items: impl Iterator<Item = T> + Send,
     work: impl Fn(T) -> Result<()> + Sync,

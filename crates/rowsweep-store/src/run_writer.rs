@@ -2,19 +2,17 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
-use std::time::Duration;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use rowsweep_core::{Error, ErrorKind, Family, Relation, Result, Rows, Stamp, Status, Table, TableName};
+use rowsweep_core::{Error, ErrorKind, Family, FamilySpec, Relation, Result, Rows, Stamp, Status, Table, TableName};
+use serde::{Deserialize, Serialize};
 
+use crate::commits::Commits;
 use crate::entry::Entry;
 use crate::{
-    Batch, Content, DataFile, FamilyRecord, Haste, NewFile, PieceId, RowSet, Run, RunEnd, Shape, State, Store,
+    Batch, Content, DataFile, FamilyRecord, Haste, NewFile, PieceId, RowSet, Run, RunEnd, Shape, State, Store, log,
 };
-
-/// How long a batch that holds locks waits for another worker to finish with the log.
-const HURRIED_WAIT: Duration = Duration::from_millis(500);
 
 /// A run that has yet to be logged.
 pub struct RunStart {
@@ -22,6 +20,26 @@ pub struct RunStart {
     pub run: Run,
     /// Each family, with the keys that lead out of its tables.
     pub families: Vec<(Family, Vec<Relation>)>,
+    /// Kept for a copy, whose families `delete-source` has to find again.
+    pub request: Option<RunRequest>,
+}
+
+/// What a copy was asked for. Conditions can hold rows' values, so this lies beside the log, where erasure reaches it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct RunRequest {
+    /// For people.
+    pub rule: String,
+    pub family: FamilySpec,
+}
+
+pub(crate) fn request_path(run: &str) -> String {
+    format!("runs/{run}.json")
+}
+
+impl Store {
+    pub fn request_of(&self, run: &str) -> Result<RunRequest> {
+        log::read_record(&*self.medium, &request_path(run))
+    }
 }
 
 /// What could later show whether a batch's delete lasted.
@@ -38,8 +56,7 @@ pub struct RunWriter<'a> {
     started: Mutex<Option<Arc<State>>>,
     pieces_written: AtomicUsize,
     attempt: AtomicU32,
-    /// Batches whose commit the log has yet to hear of. They ride on the next entry.
-    committed: Mutex<Vec<u64>>,
+    commits: Commits,
 }
 
 impl<'a> RunWriter<'a> {
@@ -50,7 +67,7 @@ impl<'a> RunWriter<'a> {
             started: Mutex::default(),
             pieces_written: AtomicUsize::new(0),
             attempt: AtomicU32::new(0),
-            committed: Mutex::default(),
+            commits: Commits::default(),
         }
     }
 
@@ -68,6 +85,7 @@ impl<'a> RunWriter<'a> {
             followed: family.links.iter().filter(|link| link.follows()).map(|link| link.relation.clone()).collect(),
             outgoing: outgoing.clone(),
             independent: family.is_independent(),
+            shares_rows: family.shares_rows(),
         });
         let run = Run { families: families.collect(), ..self.start.run.clone() };
         Entry::Started { run, new_shapes: shapes.split_off(state.shapes.len()) }
@@ -78,6 +96,9 @@ impl<'a> RunWriter<'a> {
         let mut started = self.started.lock();
         if let Some(state) = &*started {
             return Ok(state.clone());
+        }
+        if let Some(request) = &self.start.request {
+            self.store.medium.create(&request_path(&self.start.run.id), log::seal(request)?, Haste::Patient)?;
         }
         self.store.append(|state| Ok(self.started_entry(state)))?;
         Ok(started.insert(self.store.state()).clone())
@@ -101,18 +122,9 @@ impl<'a> RunWriter<'a> {
 
     /// Logs a batch, which must happen before its delete commits. Returns its id.
     pub fn log_batch(&self, family: usize, proof: Proof, files: &[DataFile], haste: Haste) -> Result<u64> {
-        let batch = Batch {
-            run: self.start.run.id.clone(),
-            family,
-            attempt: self.attempt.load(Ordering::Relaxed),
-            at: Timestamp::now(),
-            stamp: proof.stamp,
-            witnesses: proof.witnesses,
-            doubt: None,
-            committed_by: None,
-            undone: false,
-            restored: false,
-        };
+        let attempt = self.attempt.load(Ordering::Relaxed);
+        let batch =
+            Batch { stamp: proof.stamp, witnesses: proof.witnesses, ..Batch::new(&self.start.run.id, family, attempt) };
         self.append(haste, |run, committed| match run.end {
             None => Ok(Entry::Batch { batch: batch.clone(), files: files.to_vec(), committed }),
             Some(_) => Err(Error::new(ErrorKind::Superseded, "another job took over this table, and ended this run")),
@@ -120,25 +132,12 @@ impl<'a> RunWriter<'a> {
     }
 
     fn append(&self, haste: Haste, entry: impl Fn(&Run, Vec<u64>) -> Result<Entry>) -> Result<u64> {
-        let log = if haste == Haste::Hurried {
-            self.store.log.try_lock_for(HURRIED_WAIT)
-        } else {
-            Some(self.store.log.lock())
-        };
-        let mut log = log.ok_or_else(|| Error::new(ErrorKind::TooSlow, "the store's log was busy"))?;
-        let committed = std::mem::take(&mut *self.committed.lock());
-        let appended =
-            log.append(&*self.store.medium, haste, |state| entry(&state.runs[&self.start.run.id], committed.clone()));
-        appended.map_err(|error| {
-            self.committed.lock().extend(committed);
-            // An entry that came late may be in the log all the same, so the batch can't simply be taken again.
-            if error.kind == ErrorKind::TooSlow { Error { kind: ErrorKind::Unavailable, ..error } } else { error }
-        })
+        self.commits.append(self.store, haste, |state, committed| entry(&state.runs[&self.start.run.id], committed))
     }
 
     /// Notes that the source acknowledged a batch's commit.
     pub fn committed(&self, batch: u64) {
-        self.committed.lock().push(batch);
+        self.commits.add(batch);
     }
 
     /// Notes that a logged batch was rolled back, so that all its rows are copies.
@@ -148,16 +147,19 @@ impl<'a> RunWriter<'a> {
         self.store.settle(&[batch], true, &copies)
     }
 
-    /// Starts another attempt after an outage. Its entry either follows any of ours that is still on its way, or
-    /// takes that one's place, so afterwards the log is known.
+    /// Starts another attempt after an outage.
     pub fn start_again(&self) -> Result<()> {
         self.attempt.fetch_add(1, Ordering::Relaxed);
-        if self.started.lock().is_some() {
-            self.append(Haste::Patient, |_, batches| {
-                Ok(Entry::Settled { batches, undone: false, copies: Vec::new() })
-            })?;
-        }
-        Ok(())
+        self.flush()
+    }
+
+    /// Logs the commits that have been acknowledged.
+    pub fn flush(&self) -> Result<()> {
+        if self.started.lock().is_some() { self.commits.flush(self.store) } else { Ok(()) }
+    }
+
+    pub fn id(&self) -> &str {
+        &self.start.run.id
     }
 
     /// How many rows of a table this run has taken for good, as far as the log knows.

@@ -1,8 +1,10 @@
 use std::sync::Arc;
 
-use arrow_schema::{Field, Schema, SchemaRef};
+use arrow_schema::{DataType, Field, Schema, SchemaRef};
 use rowsweep_core::{Column, EXACT_COLUMN, Kind, Table, TableName};
 use serde::{Deserialize, Serialize};
+
+use crate::Text;
 
 const LONGEST_FOLDER: usize = 200;
 
@@ -71,9 +73,19 @@ impl Shape {
     }
 
     pub(crate) fn arrow_schema(&self) -> SchemaRef {
-        Arc::new(Schema::new(
-            self.typed_fields().map(|(name, kind)| Field::new(name, kind.data_type(), true)).collect::<Vec<_>>(),
-        ))
+        self.arrow_schema_with(Text::Plain)
+    }
+
+    pub(crate) fn arrow_schema_with(&self, text: Text) -> SchemaRef {
+        let data_type =
+            |kind: Kind| if (kind, text) == (Kind::Text, Text::Views) { DataType::Utf8View } else { kind.data_type() };
+        let fields = self.typed_fields().map(|(name, kind)| Field::new(name, data_type(kind), true));
+        Arc::new(Schema::new(fields.collect::<Vec<_>>()))
+    }
+
+    /// Whether files record a field's least and greatest value. Readers skip row groups by keys and times.
+    pub fn has_bounds(&self, field: usize) -> bool {
+        self.key.contains(&field) || self.columns.get(field).is_some_and(|column| column.kind.is_time())
     }
 
     /// The columns that make a row what it is.

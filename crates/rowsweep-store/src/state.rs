@@ -3,10 +3,12 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use rowsweep_core::{Action, Identity};
+use rowsweep_core::words::{counted, nearest};
+use rowsweep_core::{Action, Error, Identity, Result, Status};
 use serde::{Deserialize, Serialize};
 
 use crate::entry::Entry;
+use crate::store::superseded;
 use crate::{Batch, DataFile, Doubt, FamilyRecord, Piece, RowSet, Run, Shape};
 
 /// Names a piece wherever it lies. A piece that loses rows gets a new id, since its rows' numbers change.
@@ -26,6 +28,9 @@ pub struct Stored<'a> {
     /// Its place among the file's row groups.
     pub group: usize,
 }
+
+/// Some rows of a store. It names no piece of which it has none.
+pub type Subset = BTreeMap<PieceId, RowSet>;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct State {
@@ -61,13 +66,17 @@ impl State {
                 self.runs.insert(run.id.clone(), run);
             }
             Entry::Batch { mut batch, mut files, committed } => {
-                let run = self.runs.get(&batch.run).filter(|run| batch.family < run.families.len())?;
-                batch.doubt = run.action.deletes().then_some(Doubt::Commit);
+                let run = self.runs.get_mut(&batch.run).filter(|run| batch.family < run.families.len())?;
+                batch.doubt = (run.action.deletes() || !batch.released.is_empty()).then_some(Doubt::Commit);
+                run.rows_logged += files.iter().map(DataFile::rows).sum::<u64>();
                 for piece in files.iter_mut().flat_map(|file| &mut file.pieces) {
                     piece.batch = number;
                     if run.action == Action::Copy {
                         piece.copies = RowSet::all(piece.rows);
                     }
+                }
+                if !batch.released.is_empty() {
+                    self.change_copies(&batch.released, RowSet::minus);
                 }
                 self.batches.insert(number, batch);
                 self.acknowledge(&committed)?;
@@ -78,13 +87,18 @@ impl State {
                 self.untidy_runs.insert(run, number);
                 self.acknowledge(&committed)?;
             }
+            Entry::Deletion { run, deletion, committed } => {
+                self.runs.get_mut(&run)?.deletion = Some(deletion);
+                self.acknowledge(&committed)?;
+            }
+            Entry::Vanished { rows } => self.change_copies(&rows, RowSet::minus),
             Entry::Restoring { batches } => {
                 for id in batches {
                     let batch = self.batches.get_mut(&id)?;
                     (batch.doubt, batch.restored) = (Some(Doubt::Restore), true);
                 }
             }
-            Entry::Settled { batches, undone, copies } => self.settle(&batches, undone, copies)?,
+            Entry::Settled { batches, undone, copies } => self.settle(&batches, undone, &copies)?,
             Entry::Rewritten { removed, added, reconciled } => {
                 for path in removed {
                     let shape = self.files.remove(&path)?.shape;
@@ -121,19 +135,33 @@ impl State {
         Some(())
     }
 
-    fn settle(&mut self, batches: &[u64], undone: bool, copies: Vec<(PieceId, RowSet)>) -> Option<()> {
+    fn settle(&mut self, batches: &[u64], undone: bool, copies: &[(PieceId, RowSet)]) -> Option<()> {
         self.acknowledge(batches)?;
         for id in batches {
             let batch = self.batches.get_mut(id)?;
             (batch.doubt, batch.undone) = (None, batch.undone || undone);
-        }
-        let copies: HashMap<PieceId, RowSet> = copies.into_iter().collect();
-        for piece in self.files.values_mut().filter(|file| !file.hidden).flat_map(|file| &mut file.pieces) {
-            if let Some(more) = copies.get(&piece.id()) {
-                piece.copies = piece.copies.union(more);
+            for (piece, released) in &mut batch.released {
+                if let Some((_, back)) = copies.iter().find(|(other, _)| other == piece) {
+                    *released = released.minus(back);
+                }
+            }
+            // A failover has brought back rows that the job had reported as deleted.
+            let deletion = self.runs.get_mut(&batch.run)?.deletion.as_mut();
+            if let Some(deletion) = deletion.filter(|deletion| undone && deletion.status == Status::Succeeded) {
+                deletion.status = Status::Failed;
             }
         }
+        self.change_copies(copies, RowSet::union);
         Some(())
+    }
+
+    fn change_copies(&mut self, rows: &[(PieceId, RowSet)], change: fn(&RowSet, &RowSet) -> RowSet) {
+        let rows: HashMap<PieceId, &RowSet> = rows.iter().map(|(piece, rows)| (*piece, rows)).collect();
+        for piece in self.files.values_mut().filter(|file| !file.hidden).flat_map(|file| &mut file.pieces) {
+            if let Some(named) = rows.get(&piece.id()) {
+                piece.copies = change(&piece.copies, named);
+            }
+        }
     }
 
     pub(crate) fn pieces_in<'a>(&'a self, file: &'a DataFile) -> impl Iterator<Item = Stored<'a>> {
@@ -149,12 +177,27 @@ impl State {
         pieces
     }
 
+    /// A piece as it now is, unless its file has been replaced.
+    pub fn current(&self, earlier: Stored) -> Result<&Piece> {
+        self.files.get(&earlier.file.path).map(|file| &file.pieces[earlier.group]).ok_or_else(superseded)
+    }
+
     pub fn pieces_by_batch(&self) -> BTreeMap<u64, Vec<Stored<'_>>> {
         let pieces = self.pieces();
         pieces
             .chunk_by(|a, b| a.piece.batch == b.piece.batch)
             .map(|batch| (batch[0].piece.batch, batch.to_vec()))
             .collect()
+    }
+
+    /// The run that the user means.
+    pub fn find_run(&self, id: &str) -> Result<&Run> {
+        self.runs.get(id.trim()).ok_or_else(|| {
+            let near =
+                nearest(id, self.runs.keys(), |id| id).map_or(String::new(), |near| format!("Did you mean {near}? "));
+            Error::refused(format!("the store has no run {id}"))
+                .remedy(format!("{near}`rowsweep show` lists its {}.", counted(self.runs.len() as u64, "run")))
+        })
     }
 
     pub fn run_of(&self, batch: u64) -> &Run {

@@ -3,16 +3,19 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use rowsweep_core::{Error, ErrorKind, Identity, Key, Result, Rows, Status};
+use rowsweep_core::{Error, ErrorKind, Identity, Key, Result, Rows, Status, TableName};
 
 use crate::entry::Entry;
 use crate::log::{ENTRIES, Log, fail_on_cue, file_name, hash};
-use crate::{Content, DataFile, Haste, Medium, NewFile, PieceId, RowSet, RunEnd, State, Stored};
+use crate::{Content, DataFile, Haste, Medium, NewFile, PieceId, RowSet, RunEnd, State, Stored, Subset, Text};
 
 pub struct Store {
     pub(crate) medium: Box<dyn Medium>,
     pub(crate) log: Mutex<Log>,
 }
+
+/// Finds the shown rows of a table that match a condition in the SQL of `query`.
+pub type RowFilter = fn(&Arc<Store>, &Arc<State>, &TableName, &str) -> Result<Subset>;
 
 pub(crate) fn superseded() -> Error {
     Error::new(ErrorKind::Superseded, "another job changed the store meanwhile").remedy("Run the command again.")
@@ -74,6 +77,13 @@ impl Store {
         Self::load(medium).and_then(|store| store.accepts(&store.state(), source, adopt))
     }
 
+    /// Fails unless this is the database that the store's rows came from.
+    pub fn check_source(&self, database: &Identity) -> Result<()> {
+        self.accepts(&self.state(), database, false).map_err(|error| {
+            error.remedy("If this is that database, moved, upgraded or reloaded, first run a copy with --adopt.")
+        })
+    }
+
     fn accepts(&self, state: &State, source: &Identity, adopt: bool) -> Result<()> {
         match &state.source {
             Some(own) if !own.is(source) && (!adopt || own.engine != source.engine) => {
@@ -113,6 +123,19 @@ impl Store {
     /// The rows of a piece, checked against their hash.
     pub fn read(&self, stored: Stored) -> Result<Rows> {
         self.medium.read(stored)
+    }
+
+    /// As `read`, but only these columns, in this order.
+    pub fn read_columns(&self, stored: Stored, columns: &[usize]) -> Result<Rows> {
+        let mut fields: Vec<usize> = columns.iter().copied().chain([stored.shape.columns.len()]).collect();
+        fields.sort_unstable();
+        fields.dedup();
+        let places: Vec<usize> = columns.iter().filter_map(|column| fields.binary_search(column).ok()).collect();
+        Ok(Rows::from_batch(&self.medium.scan(stored, &fields, Text::Plain)?)?.project(&places))
+    }
+
+    pub fn medium(&self) -> &dyn Medium {
+        &*self.medium
     }
 
     pub(crate) fn write(&self, file: NewFile, contents: &mut dyn Iterator<Item = Result<Content>>) -> Result<DataFile> {

@@ -49,6 +49,10 @@ pub struct RunSummary {
     pub created_by: String,
     pub by: Option<String>,
     pub cutoff: Option<Timestamp>,
+    pub policy: Option<String>,
+    /// Of the `delete-source` of a copy, if one has been started.
+    pub deletion_status: Option<Status>,
+    pub deletion_job: Option<String>,
     /// Its rows that have not given way to later ones.
     pub rows: u64,
 }
@@ -91,6 +95,9 @@ impl Store {
                 created_by: run.created_by.clone(),
                 by: run.by.clone(),
                 cutoff: run.cutoff,
+                policy: run.policy.clone(),
+                deletion_status: run.deletion.as_ref().map(|deletion| deletion.status),
+                deletion_job: run.deletion.as_ref().map(|_| run.deletion_job()),
                 rows: rows_by_run.get(run.id.as_str()).copied().unwrap_or(0),
             })
             .collect();

@@ -23,9 +23,10 @@ impl Store {
         for _ in 1..ATTEMPTS {
             match self.tidy_once() {
                 Err(error) if error.kind == ErrorKind::Superseded => {}
-                // The job that got there first has removed our inputs.
+                // The job that got there first has removed our inputs, or the file that we were writing.
                 Err(error)
-                    if error.kind == ErrorKind::Damaged && self.state().entries < self.fresh_state()?.entries => {}
+                    if matches!(error.kind, ErrorKind::Damaged | ErrorKind::Store)
+                        && self.state().entries < self.fresh_state()?.entries => {}
                 outcome => return outcome,
             }
         }

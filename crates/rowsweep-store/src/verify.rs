@@ -1,14 +1,14 @@
 //! Checks every byte of a store against its log, with nothing but the store.
 
 use std::collections::BTreeSet;
-use std::thread;
 
 use parking_lot::Mutex;
-use rowsweep_core::{Error, ErrorKind, Result};
+use rowsweep_core::{Action, Error, ErrorKind, Result};
 use serde::Serialize;
 
 use crate::log::{self, CHECKPOINTS, ENTRIES, Log, damaged, file_name, number_of};
-use crate::{DataFile, Medium, State, parallel};
+use crate::run_writer::request_path;
+use crate::{DataFile, Medium, RunRequest, State, parallel};
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Finding {
@@ -49,10 +49,13 @@ pub fn verify(medium: &dyn Medium, progress: &(dyn Fn(u64, u64) -> Result<()> + 
     let findings = Findings::default();
     let state = check_log(medium, &findings)?;
     let bytes = state.files.values().map(DataFile::bytes).sum();
-    parallel::for_each(thread::available_parallelism().map_or(1, usize::from).min(4), state.files.values(), |file| {
+    parallel::for_each(parallel::threads(), state.files.values(), |file| {
         findings.note(state.pieces_in(file).try_for_each(|stored| medium.read(stored).map(drop)))?;
         progress(file.bytes(), bytes)
     })?;
+    for copy in state.runs.values().filter(|run| run.action == Action::Copy) {
+        findings.note(log::read_record::<RunRequest>(medium, &request_path(&copy.id)))?;
+    }
     for folder in state.files.values().map(|file| &state.shapes[file.shape].folder).collect::<BTreeSet<_>>() {
         findings.note(medium.check_published(&state, folder))?;
     }

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use rowsweep_core::{Action, Result};
 
-use crate::{Grouper, PieceId, Record, RowSet, Shape, State, Store, Stored};
+use crate::{Grouper, PieceId, Record, RowSet, Shape, State, Store, Stored, Subset};
 
 /// The rows of a piece that have given way to later ones.
 #[derive(Debug, Clone, Default)]
@@ -45,6 +45,16 @@ fn give_way(versions: &[Version], keyed: bool) -> Vec<(usize, usize)> {
 }
 
 impl Store {
+    /// The rows that readers are to see.
+    pub fn shown(&self, state: &State) -> Result<Subset> {
+        let yielded = self.yielded(state)?;
+        let shown = state.pieces().into_iter().map(|stored| {
+            let (id, all) = (stored.piece.id(), RowSet::all(stored.piece.rows));
+            (id, yielded.get(&id).map(|gone| all.minus(&gone.rows)).unwrap_or(all))
+        });
+        Ok(shown.filter(|(_, rows)| !rows.is_empty()).collect())
+    }
+
     /// The rows that have given way, and that the files still hold. None once the store is tidy.
     pub fn yielded(&self, state: &State) -> Result<HashMap<PieceId, Yielded>> {
         let pieces = state.pieces();

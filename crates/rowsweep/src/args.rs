@@ -1,7 +1,8 @@
 use std::path::PathBuf;
 
-use clap::{Args, Parser, Subcommand};
-use rowsweep_core::{Action, FamilySpec, JobSpec, Pace, RestoreSpec, RuleSpec};
+use bytesize::ByteSize;
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use rowsweep_core::{Action, DeleteSourceSpec, FamilySpec, JobSpec, Pace, RestoreSpec, RuleSpec, Status};
 
 const OVERVIEW: &str = "\
 Examples:
@@ -27,7 +28,7 @@ pub struct Cli {
     pub manner: Manner,
 }
 
-#[derive(Args, Clone, Copy)]
+#[derive(Args, Clone)]
 #[command(next_help_heading = "Any command")]
 pub struct Manner {
     /// Print the result as one JSON object
@@ -39,6 +40,9 @@ pub struct Manner {
     /// Show what would happen, and change nothing
     #[arg(long, global = true)]
     pub dry_run: bool,
+    /// The SQLite file that records jobs and the audit [default: ~/.local/state/rowsweep/catalog.db]
+    #[arg(long, global = true, value_name = "PATH", env = "ROWSWEEP_CATALOG", hide_env_values = true)]
+    pub catalog: Option<String>,
 }
 
 #[derive(Subcommand)]
@@ -70,6 +74,18 @@ pub enum Command {
   rowsweep purge shop.db sessions --older-than 30d --by seen_at --max-rate 5000
   rowsweep purge shop.db readings --keep-last 100 --per device_id --by taken_at")]
     Purge(Sweep),
+    /// Delete from the database the rows that a copy archived
+    #[command(after_help = "Examples:
+  rowsweep delete-source archive --from shop.db
+  rowsweep delete-source archive --from shop.db --run 20270102-020000-4f1c2a --without-validation")]
+    DeleteSource {
+        store: String,
+        /// The database that they were copied from
+        #[arg(long, value_name = "DB")]
+        from: String,
+        #[command(flatten)]
+        spec: DeleteSourceSpec,
+    },
     /// List the tables and runs of a store, or the tables of a database
     #[command(after_help = "Examples:\n  rowsweep show archive\n  rowsweep show shop.db --json")]
     Show {
@@ -77,11 +93,22 @@ pub enum Command {
         location: String,
     },
     /// Check every byte of a store against its log
-    #[command(after_help = "Examples:\n  rowsweep verify archive")]
-    Verify { store: String },
-    /// Put archived rows back. No live row is overwritten
+    #[command(after_help = "Examples:\n  rowsweep verify archive\n  rowsweep verify archive --against shop.db")]
+    Verify {
+        store: String,
+        /// Also check that this database has every copied row, unchanged
+        #[arg(long, value_name = "DB")]
+        against: Option<String>,
+    },
+    /// Run read-only SQL on the archived tables
+    #[command(after_help = "Examples:
+  rowsweep query archive 'SELECT status, count(*) FROM orders GROUP BY 1'
+  rowsweep query archive 'SELECT * FROM orders WHERE customer_id = 7' --format parquet --output orders.parquet")]
+    Query(Query),
+    /// Put archived rows back. No live row is overwritten unless you say so
     #[command(after_help = "Examples:
   rowsweep restore archive --to shop.db
+  rowsweep restore archive orders --where 'id = 42' --to shop.db
   rowsweep restore archive --run 20270102-020000-4f1c2a --to postgresql://app@db/shop")]
     Restore {
         store: String,
@@ -91,11 +118,99 @@ pub enum Command {
         #[command(flatten)]
         spec: RestoreSpec,
     },
+    /// List jobs, newest first, with the progress of those that run
+    #[command(after_help = "Examples:\n  rowsweep jobs\n  rowsweep jobs --status failed --json")]
+    Jobs {
+        /// Only those with this status
+        #[arg(long)]
+        status: Option<Status>,
+        /// Only those of this policy
+        #[arg(long, value_name = "NAME")]
+        policy: Option<String>,
+        /// The most to list
+        #[arg(long, value_name = "N", default_value_t = 50)]
+        limit: u32,
+    },
+    /// Print a job's report
+    #[command(after_help = "Examples:\n  rowsweep report 20270102-020000-4f1c2a --format html > report.html")]
+    Report {
+        /// Its id or its name, as `jobs` lists it
+        job: String,
+        #[arg(long, default_value = "text")]
+        format: ReportFormat,
+    },
+    /// Search the record of deletions, or check that it is whole
+    #[command(after_help = "Examples:\n  rowsweep audit --key 42 --table orders\n  rowsweep audit --verify")]
+    Audit(Audit),
     /// Print a completion script for a shell
     #[command(
         after_help = "Examples:\n  rowsweep completions bash > ~/.local/share/bash-completion/completions/rowsweep"
     )]
     Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum ReportFormat {
+    Text,
+    Json,
+    Csv,
+    Html,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum QueryFormat {
+    Table,
+    Csv,
+    Json,
+    Parquet,
+}
+
+#[derive(Args)]
+pub struct Query {
+    pub store: String,
+    /// One SELECT, in DataFusion's SQL
+    #[arg(allow_hyphen_values = true)]
+    pub sql: String,
+    /// [default: table, or what the name of --output ends in]
+    #[arg(long)]
+    pub format: Option<QueryFormat>,
+    /// Write the result to this file
+    #[arg(long, short, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+    /// Past this, sorts and aggregates use temporary files
+    #[arg(long, value_name = "SIZE", default_value = "2GB")]
+    pub max_memory: ByteSize,
+}
+
+#[derive(Args)]
+pub struct Audit {
+    /// Deletions of the root row with this key. Commas separate its columns
+    #[arg(long, value_name = "VALUE", allow_negative_numbers = true)]
+    pub key: Option<String>,
+    /// Deletions by this policy
+    #[arg(long, value_name = "NAME")]
+    pub policy: Option<String>,
+    /// Deletions with this root table
+    #[arg(long, value_name = "TABLE")]
+    pub table: Option<String>,
+    /// Deletions by this job
+    #[arg(long, value_name = "JOB")]
+    pub job: Option<String>,
+    /// Deletions from this date or time on, in UTC unless it says otherwise
+    #[arg(long, value_name = "DATE")]
+    pub since: Option<String>,
+    /// Deletions before this date or time
+    #[arg(long, value_name = "DATE")]
+    pub until: Option<String>,
+    /// The most to list
+    #[arg(long, value_name = "N", default_value_t = 50)]
+    pub limit: usize,
+    /// Check the chain of hashes for edits and gaps
+    #[arg(long, conflicts_with_all = ["key", "policy", "table", "job", "since", "until"])]
+    pub verify: bool,
+    /// A hash from an AUDIT line or an earlier check, which must still be in the chain
+    #[arg(long, value_name = "HASH", requires = "verify")]
+    pub expect: Option<String>,
 }
 
 #[derive(Args)]

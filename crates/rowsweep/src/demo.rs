@@ -10,14 +10,17 @@ use rusqlite::Connection;
 use serde_json::json;
 
 use crate::args::Cli;
-use crate::commands::{self, Outcome};
+use crate::commands;
+use crate::outcome::Outcome;
 use crate::terminal::Terminal;
 
 const SHOP: &str = "shop.db";
 const ARCHIVE: &str = "archive";
+/// Its own, so that the user's record has only real jobs.
+const CATALOG: &str = "catalog.db";
 
 /// Each step's name, what it shows, and its command.
-const STEPS: [(&str, &str, &str); 5] = [
+const STEPS: [(&str, &str, &str); 6] = [
     ("plan", "What would go? A plan changes nothing.", "plan shop.db orders --older-than 2y --by placed_at"),
     (
         "move",
@@ -26,6 +29,7 @@ const STEPS: [(&str, &str, &str); 5] = [
     ),
     ("show", "The archive is a folder of Parquet files that describes itself.", "show archive"),
     ("verify", "It can be checked without the database.", "verify archive"),
+    ("audit", "The audit tells which job took a row, and when.", "audit --key 42 --catalog catalog.db"),
     ("restore", "And it can all be put back.", "restore archive --to shop.db"),
 ];
 
@@ -38,7 +42,7 @@ pub fn run(dir: Option<PathBuf>, terminal: &Terminal) -> Result<Outcome> {
     let folder = dir.as_deref().unwrap_or(scratch.path());
     let unusable = |error| Error::refused(format!("could not use the folder {}: {error}", folder.display()));
     std::fs::create_dir_all(folder).and_then(|()| std::env::set_current_dir(folder)).map_err(unusable)?;
-    if let Some(taken) = [SHOP, ARCHIVE].into_iter().find(|name| std::path::Path::new(name).exists()) {
+    if let Some(taken) = [SHOP, ARCHIVE, CATALOG].into_iter().find(|name| std::path::Path::new(name).exists()) {
         return Err(Error::refused(format!("{} already exists", folder.join(taken).display()))
             .remedy("Name a new folder, or none."));
     }
@@ -52,7 +56,7 @@ pub fn run(dir: Option<PathBuf>, terminal: &Terminal) -> Result<Outcome> {
         terminal.tell(&format!("\n# {purpose}\n$ rowsweep {command}\n"));
         let cli = Cli::try_parse_from(["rowsweep"].into_iter().chain(command.split(' ')))
             .map_err(|error| Error::usage(error.to_string()))?;
-        let outcome = commands::run(cli.command, &terminal.agreeing());
+        let outcome = commands::run(cli.command, &terminal.agreeing(CATALOG));
         if outcome.exit != 0 {
             return Ok(outcome);
         }

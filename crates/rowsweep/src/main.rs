@@ -4,6 +4,7 @@ mod args;
 mod commands;
 mod demo;
 mod failpoints;
+mod outcome;
 mod render;
 mod terminal;
 

@@ -1,6 +1,7 @@
 //! The person at the terminal: results on standard output, and progress and questions on standard error.
 
 use std::io::{self, IsTerminal, Write};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -8,14 +9,16 @@ use std::thread;
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
+use parking_lot::Mutex;
 use rowsweep_core::words::number;
 use rowsweep_core::{Error, ErrorKind, Result};
 use rowsweep_engine::Control;
+use rowsweep_jobs::Catalog;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
 
 use crate::args::Manner;
-use crate::commands::Outcome;
+use crate::outcome::Outcome;
 
 const TICK: Duration = Duration::from_millis(100);
 
@@ -30,12 +33,15 @@ pub struct Terminal {
     pub control: Arc<Control>,
     /// While a question waits for its answer, nothing would notice a cancellation.
     asking: Arc<AtomicBool>,
+    /// Hidden, but while work is in progress.
+    bar: Mutex<ProgressBar>,
 }
 
 impl Terminal {
     /// The first SIGINT or SIGTERM ends the job cleanly. A second ends the process, which is safe too.
     pub fn new(manner: Manner) -> Self {
-        let terminal = Self { manner, control: Arc::default(), asking: Arc::default() };
+        let terminal =
+            Self { manner, control: Arc::default(), asking: Arc::default(), bar: Mutex::new(ProgressBar::hidden()) };
         for signal in [SIGINT, SIGTERM] {
             // Registering fails only for signals that can't be caught.
             let _ = flag::register_conditional_shutdown(signal, 1, terminal.asking.clone());
@@ -45,20 +51,47 @@ impl Terminal {
         terminal
     }
 
-    /// The same terminal, for commands that don't ask.
-    pub fn agreeing(&self) -> Self {
-        Self { manner: Manner { yes: true, ..self.manner }, control: self.control.clone(), asking: self.asking.clone() }
+    /// The same terminal, for commands that don't ask, and that use this catalog.
+    pub fn agreeing(&self, catalog: &str) -> Self {
+        let manner = Manner { yes: true, catalog: Some(catalog.to_owned()), ..self.manner };
+        Self { manner, control: self.control.clone(), asking: self.asking.clone(), bar: Mutex::new(self.bar()) }
+    }
+
+    fn bar(&self) -> ProgressBar {
+        self.bar.lock().clone()
+    }
+
+    fn catalog_path(&self) -> Result<PathBuf> {
+        Catalog::locate(self.manner.catalog.as_deref().filter(|location| !location.is_empty()))
+    }
+
+    /// The catalog, which is created if need be.
+    pub fn catalog(&self) -> Result<Catalog> {
+        Catalog::open(&self.catalog_path()?)
+    }
+
+    pub fn existing_catalog(&self) -> Result<Option<Catalog>> {
+        self.catalog_path()?.exists().then(|| self.catalog()).transpose()
+    }
+
+    /// For questions to which an empty catalog would give a misleading answer.
+    pub fn required_catalog(&self) -> Result<Catalog> {
+        let path = self.catalog_path()?;
+        self.existing_catalog()?.ok_or_else(|| {
+            Error::refused(format!("there is no catalog at {}", path.display()))
+                .remedy("The first job creates it. If yours used another, name that by --catalog.")
+        })
     }
 
     /// Prints what is not the result, and so has no place beside JSON. A reader that has gone away is no error.
     pub fn tell(&self, text: &str) {
         if !self.manner.json {
-            let _ = io::stdout().write_all(text.as_bytes());
+            let _ = self.bar().suspend(|| io::stdout().write_all(text.as_bytes()));
         }
     }
 
     pub fn show(&self, outcome: &Outcome) {
-        if self.manner.json {
+        if self.manner.json && !outcome.json.is_null() {
             let _ = writeln!(io::stdout(), "{:#}", outcome.json);
         }
         self.tell(&outcome.text);
@@ -68,6 +101,10 @@ impl Terminal {
     }
 
     pub fn confirm(&self, plan: &str, question: &str) -> Result<()> {
+        self.bar().suspend(|| self.ask(plan, question))
+    }
+
+    fn ask(&self, plan: &str, question: &str) -> Result<()> {
         let _ = writeln!(io::stderr(), "{plan}");
         if !io::stdin().is_terminal() {
             return Err(
@@ -84,33 +121,42 @@ impl Terminal {
         }
     }
 
-    pub fn busy<T>(&self, doing: &'static str, work: impl FnOnce() -> T) -> T {
-        animate(&ProgressBar::new_spinner().with_message(doing), ProgressBar::tick, work)
-    }
-
     pub fn with_progress<T>(&self, measure: Measure, work: impl FnOnce() -> T) -> T {
-        let template = match measure {
+        let style = |template| ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
+        let measured = style(match measure {
             Measure::Rows => "{bar:30} {percent:>3}%  {msg}  {eta} left",
             Measure::Bytes => "{bar:30} {percent:>3}%  {bytes_per_sec}  {eta} left",
-        };
-        let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
-        self.control.restart();
+        });
+        let (bar, mut phase) = (ProgressBar::new(1), None);
         let update = |bar: &ProgressBar| {
             for announcement in self.control.take_announcements() {
                 bar.suspend(|| drop(writeln!(io::stderr(), "{announcement}")));
             }
             let progress = self.control.progress();
-            let rate = progress.rows as f64 / bar.elapsed().as_secs_f64();
-            bar.set_length(progress.expected.max(progress.done).max(1));
+            if phase.replace(progress.phase.clone()).as_ref() != Some(&progress.phase) {
+                bar.reset();
+            }
+            if progress.expected == 0 {
+                bar.set_style(style("{spinner} {msg}"));
+                bar.set_message(progress.phase);
+                return bar.tick();
+            }
+            let rate = progress.rows as f64 / bar.elapsed().as_secs_f64().max(TICK.as_secs_f64());
+            bar.set_style(measured.clone());
+            bar.set_length(progress.expected.max(progress.done));
             bar.set_position(progress.done);
-            bar.set_message(format!("{} rows  {} rows/s", number(progress.rows), number(rate as u64)));
+            let message = format!("{}  {} rows  {} rows/s", progress.phase, number(progress.rows), number(rate as u64));
+            bar.set_message(message.trim_start().to_owned());
         };
-        animate(&ProgressBar::new(1).with_style(style), update, work)
+        *self.bar.lock() = bar.clone();
+        let result = animate(&bar, update, work);
+        *self.bar.lock() = ProgressBar::hidden();
+        result
     }
 }
 
 /// Updates the bar while `work` runs. indicatif draws only on a terminal.
-fn animate<T>(bar: &ProgressBar, update: impl Fn(&ProgressBar) + Send, work: impl FnOnce() -> T) -> T {
+fn animate<T>(bar: &ProgressBar, mut update: impl FnMut(&ProgressBar) + Send, work: impl FnOnce() -> T) -> T {
     let (running, ended) = mpsc::channel::<()>();
     thread::scope(|scope| {
         scope.spawn(move || {

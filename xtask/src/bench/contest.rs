@@ -12,6 +12,14 @@ pub struct Lap {
     pub longest_wait: Option<Duration>,
 }
 
+impl std::ops::Add for Lap {
+    type Output = Self;
+
+    fn add(self, next: Self) -> Self {
+        Self { time: self.time + next.time, peak_bytes: self.peak_bytes.max(next.peak_bytes), ..self }
+    }
+}
+
 impl Lap {
     pub fn of(work: impl FnOnce() -> Result<()>) -> Result<Self> {
         let start = Instant::now();
@@ -62,7 +70,7 @@ pub fn contest(
     );
     for (contestant, own) in contestants.iter().zip(&laps) {
         let ratio = median(own) / median(&laps[0]);
-        let goal = contestant.goal.map(|goal| format!("{goal} {}", if ratio >= goal { "met" } else { "MISSED" }));
+        let goal = contestant.goal.map(|goal| format!("{goal:.2} {}", if ratio >= goal { "met" } else { "MISSED" }));
         let peak = own.iter().filter_map(|lap| lap.peak_bytes).max().map(|bytes| (bytes / 1_000_000).to_string());
         let wait = own.iter().filter_map(|lap| lap.longest_wait).max().map(|wait| format!("{} ms", wait.as_millis()));
         let range = format!("{:.2}-{:.2}", own[0].time.as_secs_f64(), own[own.len() - 1].time.as_secs_f64());

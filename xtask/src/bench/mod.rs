@@ -2,6 +2,7 @@
 
 mod application;
 mod contest;
+mod on_archive;
 mod on_mariadb;
 mod on_postgres;
 mod on_sqlite;
@@ -16,16 +17,18 @@ use clap::{Args, ValueEnum};
 use xtask::tools::{cargo, run as run_command};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Engine {
+enum Part {
     Postgres,
     Sqlite,
     Mariadb,
+    /// Queries and restores from an archive four times the size
+    Archive,
 }
 
 #[derive(Args)]
 pub struct Options {
-    /// Only these engines
-    engines: Vec<Engine>,
+    /// Only these parts
+    parts: Vec<Part>,
     /// TPC-H's scale factor
     #[arg(long, default_value_t = 0.5)]
     scale: f64,
@@ -39,14 +42,18 @@ pub struct Options {
 
 pub fn run(options: &Options, postgres: &Path) -> Result<()> {
     run_command(&mut cargo(&["build", "--locked", "--release"]))?;
-    let wanted = |engine| options.engines.is_empty() || options.engines.contains(&engine);
-    if wanted(Engine::Postgres) {
+    let _ = std::fs::remove_dir_all(process::catalog().with_file_name(""));
+    let wanted = |part| options.parts.is_empty() || options.parts.contains(&part);
+    if wanted(Part::Postgres) {
         on_postgres::run(options, postgres)?;
     }
-    if wanted(Engine::Sqlite) {
+    if wanted(Part::Sqlite) {
         on_sqlite::run(options)?;
     }
-    if wanted(Engine::Mariadb) {
+    if wanted(Part::Archive) {
+        on_archive::run(options, postgres)?;
+    }
+    if wanted(Part::Mariadb) {
         on_mariadb::run(options)?;
     }
     Ok(())

@@ -7,8 +7,8 @@ use anyhow::{Result, anyhow};
 use postgres::Client;
 
 use super::contest::{Lap, contest, contestant};
-use super::process::{rowsweep_move, rowsweep_restore, timed};
-use super::tpch::{self, BOTTOM_UP, COUNT_ROWS, CUTOFF};
+use super::process::{print_audit_cost, rowsweep, rowsweep_archiving, rowsweep_move, rowsweep_restore, timed};
+use super::tpch::{self, BOTTOM_UP, COUNT_ROWS, CUTOFF, Data};
 use super::{Options, application};
 use xtask::servers::{ObjectServer, PostgresServer, s3_variables};
 use xtask::tools::{python, workspace};
@@ -44,13 +44,14 @@ fn by_hand(
     })
 }
 
-pub fn run(options: &Options, bin: &Path) -> Result<()> {
-    let (server, scratch, python) = (PostgresServer::start(bin, &[])?, tempfile::tempdir()?, python()?);
-    let data = tpch::generate(options.scale, scratch.path())?;
-    let admin = |sql: &str| {
-        sql.split(';').try_for_each(|statement| anyhow::Ok(server.connect("postgres")?.batch_execute(statement)?))
-    };
-    admin("CREATE DATABASE original; CREATE ROLE ordinary LOGIN")?;
+pub fn admin(server: &PostgresServer, sql: &str) -> Result<()> {
+    sql.split(';').try_for_each(|statement| Ok(server.connect("postgres")?.batch_execute(statement)?))
+}
+
+/// Fills the database `original`. Also returns the server's version.
+pub fn load(server: &PostgresServer, scale: f64, scratch: &Path) -> Result<(Data, String)> {
+    let data = tpch::generate(scale, scratch)?;
+    admin(server, "CREATE DATABASE original; CREATE ROLE ordinary LOGIN")?;
     let mut original = server.connect("original")?;
     original.batch_execute(tpch::TABLES)?;
     original.batch_execute(
@@ -59,9 +60,15 @@ pub fn run(options: &Options, bin: &Path) -> Result<()> {
     )?;
     data.files.iter().try_for_each(|(table, all, _)| copy_in(&mut original, table, all))?;
     original.batch_execute("VACUUM (FREEZE, ANALYZE)")?;
-    let version: String =
-        original.query_one("SELECT split_part(current_setting('server_version'), ' ', 1)", &[])?.get(0);
+    let version = original.query_one("SELECT split_part(current_setting('server_version'), ' ', 1)", &[])?.get(0);
     original.close()?;
+    Ok((data, version))
+}
+
+pub fn run(options: &Options, bin: &Path) -> Result<()> {
+    let (server, scratch, python) = (PostgresServer::start(bin, &[])?, tempfile::tempdir()?, python()?);
+    let admin = |sql: &str| admin(&server, sql);
+    let (data, version) = load(&server, options.scale, scratch.path())?;
 
     let (url, ordinary_url, store) =
         (server.url("postgres", "work"), server.url("ordinary", "work"), scratch.path().join("store"));
@@ -73,7 +80,7 @@ pub fn run(options: &Options, bin: &Path) -> Result<()> {
     let into_archive_table = |table: &str, delete: String| {
         format!("WITH d AS ({delete} RETURNING *) INSERT INTO {table}_archive SELECT * FROM d")
     };
-    let export = || {
+    let export_alone = || {
         let orders = format!("orders WHERE o_orderdate < '{CUTOFF}'");
         let queries = [
             format!("SELECT * FROM {orders}"),
@@ -81,9 +88,9 @@ pub fn run(options: &Options, bin: &Path) -> Result<()> {
         ];
         let mut command = Command::new(&python);
         command.arg(workspace().join("xtask/python/export.py")).arg(&url).arg(scratch.path()).args(queries);
-        let (exported, deleted) = (timed(command)?, Lap::of(|| by_hand(&server, 1, |_, delete| delete))?);
-        Ok(Lap { time: exported.time + deleted.time, ..exported })
+        timed(command)
     };
+    let export = || Ok(export_alone()? + Lap::of(|| by_hand(&server, 1, |_, delete| delete))?);
     let beside_application = || {
         let mut client = server.connect("work")?;
         application::beside(
@@ -100,7 +107,9 @@ pub fn run(options: &Options, bin: &Path) -> Result<()> {
         timed(command)
     };
     let moves = vec![
-        contestant("rowsweep move", None, || timed(rowsweep_move(&url, &store))),
+        contestant("rowsweep move", None, || {
+            timed(rowsweep_move(&url, &store)).and_then(|lap| print_audit_cost().map(|()| lap))
+        }),
         contestant("export by ADBC, then DELETE", Some(2.5), export),
         contestant("archive table", Some(2.0), || Lap::of(|| by_hand(&server, 1, into_archive_table))),
         contestant("archive table, on two connections", Some(1.3), || {
@@ -113,6 +122,23 @@ pub fn run(options: &Options, bin: &Path) -> Result<()> {
     ];
     let title = format!("PostgreSQL {version}: moving {} of {} rows", data.due_rows, data.rows);
     contest(&title, options, fresh_copy, (count_rows, data.rows - data.due_rows), moves)?;
+
+    let copy = || timed(rowsweep_archiving("copy", &url, &store));
+    let copies =
+        vec![contestant("rowsweep copy", None, copy), contestant("ADBC export alone", Some(1.0), export_alone)];
+    contest("Copying them", options, fresh_copy, (count_rows, data.rows), copies)?;
+    let delete_source = || Ok(copy()? + timed(rowsweep(&["delete-source", &store.to_string_lossy(), "--from", &url]))?);
+    let deletions = vec![
+        contestant("rowsweep copy, then delete-source", None, delete_source),
+        contestant("ADBC export, then DELETE", Some(1.0), export),
+    ];
+    contest(
+        "Copying, validating and deleting them",
+        options,
+        fresh_copy,
+        (count_rows, data.rows - data.due_rows),
+        deletions,
+    )?;
 
     let swept_copy = || {
         fresh_copy()?;

@@ -1,4 +1,5 @@
-use std::path::Path;
+use std::io::Seek;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -7,16 +8,25 @@ use anyhow::{Result, ensure};
 
 use super::contest::Lap;
 use super::tpch::RULE;
-use xtask::tools::workspace;
+use xtask::tools::{output, workspace};
+
+/// On the same disk as the rest, and not the user's own.
+pub fn catalog() -> PathBuf {
+    workspace().join("target/bench/catalog.db")
+}
 
 pub fn rowsweep(arguments: &[&str]) -> Command {
     let mut command = Command::new(workspace().join("target/release/rowsweep"));
-    command.args(arguments).arg("--yes");
+    command.args(arguments).arg("--yes").env("ROWSWEEP_CATALOG", catalog());
     command
 }
 
 pub fn rowsweep_move(database: &str, store: &Path) -> Command {
-    let mut command = rowsweep(&["move", database]);
+    rowsweep_archiving("move", database, store)
+}
+
+pub fn rowsweep_archiving(action: &str, database: &str, store: &Path) -> Command {
+    let mut command = rowsweep(&[action, database]);
     command.args(RULE).arg("--to").arg(store);
     command
 }
@@ -29,8 +39,8 @@ pub fn rowsweep_restore(database: &str, store: &Path) -> Command {
 
 /// Runs a whole process, and watches its peak resident memory where Linux shows it.
 pub fn timed(mut command: Command) -> Result<Lap> {
-    let start = Instant::now();
-    let mut child = command.stdout(Stdio::null()).spawn()?;
+    let (mut errors, start) = (tempfile::tempfile()?, Instant::now());
+    let mut child = command.stdout(Stdio::null()).stderr(errors.try_clone()?).spawn()?;
     let mut peak_bytes = None;
     let status = loop {
         let status = std::fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap_or_default();
@@ -40,9 +50,24 @@ pub fn timed(mut command: Command) -> Result<Lap> {
         peak_bytes = peak_bytes.max(kilobytes.map(|kilobytes| kilobytes * 1024));
         match child.try_wait()? {
             Some(status) => break status,
-            None => thread::sleep(Duration::from_millis(10)),
+            None => thread::sleep(Duration::from_millis(2).max(start.elapsed() / 200).min(Duration::from_millis(10))),
         }
     };
-    ensure!(status.success(), "{} failed: {status}", command.get_program().display());
-    Ok(Lap { time: start.elapsed(), peak_bytes, longest_wait: None })
+    let time = start.elapsed();
+    errors.rewind()?;
+    ensure!(status.success(), "{} failed: {}", command.get_program().display(), std::io::read_to_string(errors)?);
+    Ok(Lap { time, peak_bytes, longest_wait: None })
+}
+
+/// Prints the share of the last job's time that its workers spent on the audit.
+pub fn print_audit_cost() -> Result<()> {
+    let listed = output(&mut rowsweep(&["jobs", "--json", "--limit", "1"]))?;
+    let seconds = |field: &str| {
+        let after = listed.split_once(&format!("\"{field}_seconds\": "))?.1;
+        after.split(',').next()?.parse::<f64>().ok()
+    };
+    if let Some((audit, all)) = seconds("audit").zip(seconds("duration")) {
+        println!("  the audit took {:.0} ms of one move's {all:.2} s: {:.1}%", 1000.0 * audit, 100.0 * audit / all);
+    }
+    Ok(())
 }

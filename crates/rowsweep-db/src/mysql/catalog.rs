@@ -70,7 +70,7 @@ pub(super) fn describe(link: &mut Link, server: &Server) -> Result<Schema> {
         if is_column {
             table.columns.push(column(&row[2..]));
         } else {
-            let events = [("INSERT", Event::Insert), ("DELETE", Event::Delete)]
+            let events = [("INSERT", Event::Insert), ("UPDATE", Event::Update), ("DELETE", Event::Delete)]
                 .into_iter()
                 .filter(|(name, _)| row[3].contains(name));
             table.triggers.extend(events.map(|(_, event)| Trigger {

@@ -94,5 +94,5 @@ pub(super) fn classify(error: mysql::Error) -> Error {
         1040 | 1053 | 1152..=1161 | 1927 | 4031 => ErrorKind::Connection,
         _ => ErrorKind::Database,
     };
-    Error { kind, message: server.message, remedy: None, native_codes: vec![server.code.to_string(), server.state] }
+    Error { native_codes: vec![server.code.to_string(), server.state], ..Error::new(kind, server.message) }
 }

@@ -6,8 +6,8 @@ use super::dialect::{backquoted, parts_of, qualified, write_literal};
 use super::json;
 use super::link::Link;
 use super::session::MySqlSession;
-use crate::sql::{Statement, list};
-use crate::{Load, Query, Session, Sink};
+use crate::sql::{Statement, list, overwritten};
+use crate::{Load, Loading, Query, Session, Sink};
 
 /// Well under the least `max_allowed_packet` that a server has by default.
 const STATEMENT_BYTES: usize = 1 << 20;
@@ -17,7 +17,7 @@ pub(super) fn load(session: &mut MySqlSession, load: &mut Load, stored: Sink) ->
     let (table, key) = (load.table, load.table.key_columns());
     let own_key: Option<Vec<usize>> =
         key.iter().map(|key| load.columns.iter().position(|column| column.name == key.name)).collect();
-    if let Some(own_key) = own_key.filter(|key| !key.is_empty()) {
+    if let Some(own_key) = own_key.filter(|key| !key.is_empty() && load.manner != Loading::Rehearse) {
         let keys = insert(session.link()?, &qualified(&table.name), load, &own_key)?;
         return keys
             .chunks(10_000)
@@ -30,7 +30,9 @@ pub(super) fn load(session: &mut MySqlSession, load: &mut Load, stored: Sink) ->
         "DROP TEMPORARY TABLE IF EXISTS {STAGE}; CREATE TEMPORARY TABLE {STAGE} SELECT {columns} FROM {name} LIMIT 0"
     ))?;
     insert(link, STAGE, load, &[])?;
-    link.run(&format!("INSERT INTO {name} ({columns}) SELECT {columns} FROM {STAGE}"))?;
+    if load.manner != Loading::Rehearse {
+        link.run(&format!("INSERT INTO {name} ({columns}) SELECT {columns} FROM {STAGE}"))?;
+    }
     let staged = Selection { alias: STAGE.to_owned(), ..Selection::new(table, Condition::TRUE) };
     let outputs = Statement::new(&session.dialect(), &staged).outputs(load.columns);
     session.stream(&format!("SELECT {outputs} FROM {STAGE}"), load.columns, stored).map(drop)
@@ -43,6 +45,9 @@ fn column_names(columns: &[Column]) -> String {
 /// Returns each row's `key`.
 fn insert(link: &mut Link, table: &str, load: &mut Load, key: &[usize]) -> Result<Vec<Key>> {
     let start = format!("INSERT INTO {table} ({}) VALUES ", column_names(load.columns));
+    let settings = list(overwritten(load), |column| format!("{0} = VALUES({0})", backquoted(&column.name)));
+    let end =
+        if load.manner == Loading::Overwrite { format!(" ON DUPLICATE KEY UPDATE {settings}") } else { String::new() };
     let (mut keys, mut sql) = (Vec::new(), start.clone());
     for rows in &mut load.chunks {
         let rows = rows?;
@@ -50,7 +55,9 @@ fn insert(link: &mut Link, table: &str, load: &mut Load, key: &[usize]) -> Resul
             let used_variables = write_row(link, &rows, row, load.columns, &mut sql)?;
             keys.extend((!key.is_empty()).then(|| rows.key(row, key)));
             if used_variables || sql.len() > STATEMENT_BYTES || row + 1 == rows.len() {
-                link.run(sql.trim_end_matches(','))?;
+                sql.pop();
+                sql += &end;
+                link.run(&sql)?;
                 sql.clone_from(&start);
             }
         }

@@ -74,7 +74,8 @@ impl MySql {
         let server_id =
             if is_mariadb { format!("{host}:{folder}") } else { link.texts("SELECT @@server_uuid")?.concat().concat() };
         let id = format!("{:x}/{database}", xxhash_rust::xxh3::xxh3_64(server_id.as_bytes()));
-        let identity = Identity { engine: "mysql".to_owned(), id, label: format!("{database} on {}", target.place()) };
+        let label = format!("{database} on {}", target.place());
+        let identity = Identity { engine: "mysql".to_owned(), id, label, types_bind: true };
         let abilities = Abilities {
             keys_off_needs: None,
             triggers_fire_with_keys_off: true,

@@ -5,11 +5,11 @@ use rowsweep_core::{
     Column, Error, ErrorKind, Kind, Note, Result, Rows, RowsBuilder, Schema, Selection, Stamp, Table, TableName, Value,
 };
 
-use super::dialect::{MySqlDialect, is_tagged, qualified};
+use super::dialect::{MySqlDialect, backquoted, is_tagged, parts_of, qualified};
 use super::link::{Link, classify};
 use super::{Server, catalog, load};
 use crate::sql::{self, Statement};
-use crate::{Access, Change, Definition, Estimate, Fate, Load, Lock, Query, Session, Sink, Transaction};
+use crate::{Access, Change, Definition, Estimate, Fate, Load, Lock, Query, Session, Sink, Transaction, user_sql};
 
 /// MySQL has no shared named locks, so each open batch takes one of these, and settling waits for them all.
 const BATCH_SLOTS: usize = 64;
@@ -139,9 +139,16 @@ impl Session for MySqlSession {
     }
 
     fn define(&mut self, definition: &Definition) -> Result<()> {
-        let statement = sql::definition(&self.dialect(), &qualified(definition.table), definition);
-        let engine = if definition.key.is_empty() { "" } else { " ENGINE = InnoDB" };
-        self.live_link()?.run(&format!("SET @wait = @@lock_wait_timeout, lock_wait_timeout = 10; {statement}{engine}; SET lock_wait_timeout = @wait"))
+        let statement = sql::definition(&self.dialect(), qualified, definition, " ENGINE = InnoDB");
+        self.live_link()?.run(&format!(
+            "SET @wait = @@lock_wait_timeout, lock_wait_timeout = 10; {statement}; SET lock_wait_timeout = @wait"
+        ))
+    }
+
+    fn declaration(&mut self, column: &Column) -> Result<String> {
+        let own = user_sql::check(&column.sql_type, &sqlparser::dialect::MySqlDialect {})?.text;
+        let collation = parts_of(column).1.map(|(_, collation)| format!(" COLLATE {}", backquoted(collation)));
+        Ok(format!("{own}{}", collation.unwrap_or_default()))
     }
 
     fn wait_for_batches(&mut self, root: &TableName) -> Result<()> {

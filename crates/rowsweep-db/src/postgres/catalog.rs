@@ -192,12 +192,13 @@ fn read_indexes(link: &Link, tables: &mut Tables) -> Result<()> {
 }
 
 fn read_triggers(link: &Link, tables: &mut Tables) -> Result<()> {
-    // COPY, by which we load, ignores rules, so only those on DELETE matter.
+    // COPY, by which we load, ignores rules, so those on INSERT don't matter.
     let rows = link.query(
         "SELECT tgrelid AS relid, tgname::text AS name, tgenabled::text AS enabled, tgtype & 4 > 0 AS on_insert,
-                tgtype & 8 > 0 AS on_delete, false AS is_rule
+                tgtype & 16 > 0 AS on_update, tgtype & 8 > 0 AS on_delete, false AS is_rule
          FROM pg_trigger WHERE tgconstraint = 0 OR NOT tgisinternal
-         UNION ALL SELECT ev_class, rulename, ev_enabled::text, false, true, true FROM pg_rewrite WHERE ev_type = '4'",
+         UNION ALL SELECT ev_class, rulename, ev_enabled::text, false, ev_type = '2', ev_type = '4', true
+         FROM pg_rewrite WHERE ev_type IN ('2', '4')",
     )?;
     for row in &rows {
         let Some(table) = tables.get_mut(&get(row, "relid")?) else { continue };
@@ -207,8 +208,10 @@ fn read_triggers(link: &Link, tables: &mut Tables) -> Result<()> {
             "R" => Firing::OnlyKeysOff,
             _ => continue,
         };
-        let hazard = get::<bool>(row, "is_rule")?.then(|| "is a rule that would rewrite our DELETE".to_owned());
-        for (column, event) in [("on_insert", Event::Insert), ("on_delete", Event::Delete)] {
+        let hazard = get::<bool>(row, "is_rule")?.then(|| "is a rule that would rewrite our statement".to_owned());
+        for (column, event) in
+            [("on_insert", Event::Insert), ("on_update", Event::Update), ("on_delete", Event::Delete)]
+        {
             if get(row, column)? {
                 table.triggers.push(Trigger { name: get(row, "name")?, event, firing, hazard: hazard.clone() });
             }

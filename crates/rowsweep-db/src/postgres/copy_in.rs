@@ -4,16 +4,17 @@ use std::pin::pin;
 
 use bytes::Bytes;
 use futures_util::SinkExt;
-use rowsweep_core::{Column, Condition, Key, KeyMatch, Result, Rows, Selection, Value};
+use rowsweep_core::{Column, Condition, Key, KeyMatch, Kind, Result, Rows, Selection, Value};
 
 use super::dialect::{PostgresDialect, qualified};
 use super::errors::classify;
 use super::link::Link;
 use super::session::PostgresSession;
-use crate::sql::{Statement, double_quoted, list};
-use crate::{Load, Session};
+use crate::sql::{Statement, double_quoted, list, on_conflict};
+use crate::{Load, Loading, Session};
 
 const MESSAGE_BYTES: usize = 128 << 10;
+const STAGE: &str = "_rowsweep_stage";
 
 pub(super) fn load(
     session: &mut PostgresSession,
@@ -22,16 +23,22 @@ pub(super) fn load(
 ) -> Result<()> {
     let link = session.link()?;
     let found_by = match loads {
+        [load] if load.manner == Loading::Rehearse => {
+            stage(link, load, 0)?;
+            let staged = Selection { alias: format!("{STAGE}0"), ..Selection::new(load.table, Condition::TRUE) };
+            let outputs = Statement::new(&PostgresDialect, &staged).outputs(load.columns);
+            let sql = format!("SELECT {outputs} FROM pg_temp.{STAGE}0");
+            return session.stream(&sql, kinds(load), &mut |rows| stored(0, rows));
+        }
         // No index finds these rows again, so the INSERT has to return them.
         [load] if load.finder.is_empty() => {
             let selection = Selection::new(load.table, Condition::TRUE);
             let (insert, _) = stage(link, load, 0)?;
             let sql =
                 format!("{insert} RETURNING {}", Statement::new(&PostgresDialect, &selection).outputs(load.columns));
-            return session
-                .stream(&sql, load.columns.iter().map(|column| column.kind).collect(), &mut |rows| stored(0, rows));
+            return session.stream(&sql, kinds(load), &mut |rows| stored(0, rows));
         }
-        [load] => vec![copy(link, &qualified(&load.table.name), load)?],
+        [load] if load.manner == Loading::Insert => vec![copy(link, &qualified(&load.table.name), load)?],
         // Keys are checked when a statement ends, so tables that refer to each other go in by one.
         _ => {
             let staged = loads.iter_mut().enumerate().map(|(at, load)| stage(link, load, at));
@@ -54,19 +61,23 @@ pub(super) fn load(
     Ok(())
 }
 
+fn kinds(load: &Load) -> Vec<Kind> {
+    load.columns.iter().map(|column| column.kind).collect()
+}
+
 fn column_names(load: &Load) -> String {
     list(load.columns, |column| double_quoted(&column.name))
 }
 
 /// Copies the rows to a temporary table. Returns the INSERT that takes them from there, and their finder keys.
 fn stage(link: &Link, load: &mut Load, number: usize) -> Result<(String, Vec<Key>)> {
-    let (table, columns, stage) =
-        (qualified(&load.table.name), column_names(load), format!("pg_temp._rowsweep_stage{number}"));
+    let (table, columns, stage) = (qualified(&load.table.name), column_names(load), format!("pg_temp.{STAGE}{number}"));
     link.run(&format!(
         "DROP TABLE IF EXISTS {stage}; CREATE TEMPORARY TABLE {stage} ON COMMIT DROP AS SELECT {columns} FROM {table} WITH NO DATA"
     ))?;
     let keys = copy(link, &stage, load)?;
-    Ok((format!("INSERT INTO {table} ({columns}) OVERRIDING SYSTEM VALUE SELECT {columns} FROM {stage}"), keys))
+    let insert = format!("INSERT INTO {table} ({columns}) OVERRIDING SYSTEM VALUE SELECT {columns} FROM {stage}");
+    Ok((insert + &on_conflict(load), keys))
 }
 
 /// Returns the rows' finder keys.

@@ -26,9 +26,8 @@ pub(super) fn classify(error: tokio_postgres::Error) -> Error {
         _ => ErrorKind::Database,
     };
     Error {
-        kind,
-        message: server.message().to_owned(),
         remedy: server.hint().map(str::to_owned),
         native_codes: vec![code.to_owned()],
+        ..Error::new(kind, server.message())
     }
 }

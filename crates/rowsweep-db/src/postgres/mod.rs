@@ -72,7 +72,8 @@ impl Postgres {
             most_workers: usize::MAX,
         };
         let label = format!("{database} on {}", target.place());
-        let identity = Identity { engine: "postgresql".to_owned(), id: format!("{system}/{database}"), label };
+        let identity =
+            Identity { engine: "postgresql".to_owned(), id: format!("{system}/{database}"), label, types_bind: true };
         Ok(Self {
             target,
             identity,

@@ -8,7 +8,7 @@ use rowsweep_core::{
 };
 
 use super::copy_out::Decoder;
-use super::dialect::{PostgresDialect, qualified, regclass, string};
+use super::dialect::{PostgresDialect, qualified, regclass, string, type_of};
 use super::errors::classify;
 use super::link::Link;
 use super::target::Target;
@@ -75,6 +75,13 @@ impl PostgresSession {
             self.link = Some(Link::connect(&self.target)?);
         }
         self.link()
+    }
+
+    /// One value, outside any transaction.
+    fn ask(&mut self, statement: &str) -> Result<String> {
+        let answer = self.start()?.texts(statement);
+        self.in_transaction = false;
+        Ok(answer?.concat().concat())
     }
 
     /// Runs a statement that returns rows, through binary COPY.
@@ -190,13 +197,30 @@ impl Session for PostgresSession {
     }
 
     fn define(&mut self, definition: &Definition) -> Result<()> {
-        let statement = crate::sql::definition(&PostgresDialect, &qualified(definition.table), definition);
+        let mut statement = crate::sql::definition(&PostgresDialect, qualified, definition, "");
+        // IF NOT EXISTS would need the privilege to create it even so.
+        if let Some(schema) = &definition.table.schema
+            && self.ask(&format!("SELECT 1 FROM pg_namespace WHERE nspname = {}", string(schema)))?.is_empty()
+        {
+            statement = format!("CREATE SCHEMA {}; {statement}", double_quoted(schema));
+        }
         let defined = self
             .start()?
             .run(&format!("BEGIN READ WRITE; SET LOCAL lock_timeout = '10s'; {statement}"))
             .and_then(|()| self.commit());
         self.rollback();
         defined
+    }
+
+    /// An enum, a domain or an extension's type may be missing. Its values are archived as text.
+    fn declaration(&mut self, column: &Column) -> Result<String> {
+        // to_regtype takes nothing but the name of a type.
+        for candidate in [&column.sql_type, &column.base_type] {
+            if self.ask(&format!("SELECT 1 WHERE to_regtype({}) IS NOT NULL", string(candidate)))? == "1" {
+                return Ok(format!("{candidate}\n"));
+            }
+        }
+        Ok(type_of(column.kind).to_owned())
     }
 
     fn wait_for_batches(&mut self, root: &TableName) -> Result<()> {

@@ -2,27 +2,72 @@
 
 use std::ops::Range;
 
-use rowsweep_core::{Condition, Key, Result, Rows, Selection, Value};
+use rowsweep_core::{Condition, Key, KeyMatch, Result, Rows, Selection, Value};
 use rusqlite::types::ValueRef;
 use rusqlite::{CachedStatement, Connection, ffi};
 
 use super::classify;
 use super::dialect::SqliteDialect;
 use super::reader::Reader;
-use crate::sql::{Statement, double_quoted, list};
-use crate::{Load, Query, Sink};
+use crate::sql::{Statement, double_quoted, list, on_conflict};
+use crate::{Load, Loading, Query, Sink};
 
 /// A statement of many rows opens the table and its indexes once.
 const VALUES_AT_ONCE: usize = 1000;
 
 pub(super) fn load(connection: &Connection, load: &mut Load, stored: Sink) -> Result<()> {
-    let table = load.table;
+    match load.manner {
+        Loading::Insert => insert(connection, load, stored),
+        Loading::Overwrite => overwrite(connection, load, stored),
+        Loading::Rehearse => rehearse(connection, load, stored),
+    }
+}
+
+fn overwrite(connection: &Connection, load: &mut Load, stored: Sink) -> Result<()> {
+    let key = load.table.key_columns();
+    let own_key: Vec<usize> =
+        key.iter().filter_map(|key| load.columns.iter().position(|column| column.name == key.name)).collect();
+    let (mut statement, mut keys) = (prepare(connection, &load.table.name.name, load, 1)?, Vec::new());
+    for rows in &mut load.chunks {
+        let rows = rows?;
+        execute_each(&mut statement, &rows)?;
+        keys.extend((0..rows.len()).map(|row| rows.key(row, &own_key)));
+    }
+    let selection = Selection::new(load.table, Condition::TRUE).matching(KeyMatch::own(&key, keys));
+    read(connection, &Statement::select(&SqliteDialect, &Query::new(selection, load.columns)), load, stored)
+}
+
+fn rehearse(connection: &Connection, load: &mut Load, stored: Sink) -> Result<()> {
+    const STAGE: &str = "_rowsweep_stage";
+    let (table, columns) = (double_quoted(&load.table.name.name), list(load.columns, |c| double_quoted(&c.name)));
+    let create = format!(
+        "DROP TABLE IF EXISTS temp.{STAGE}; CREATE TEMP TABLE {STAGE} AS SELECT {columns} FROM {table} LIMIT 0"
+    );
+    connection.execute_batch(&create).map_err(classify)?;
+    let mut statement = prepare(connection, STAGE, load, 1)?;
+    load.chunks.try_for_each(|rows| execute_each(&mut statement, &rows?))?;
+    read(connection, &format!("SELECT {columns} FROM {STAGE}"), load, stored)
+}
+
+fn execute_each(statement: &mut CachedStatement, rows: &Rows) -> Result<()> {
+    let execute = |row| bind(statement, rows, row..row + 1, None).and_then(|()| statement.raw_execute().map(drop));
+    (0..rows.len()).try_for_each(execute).map_err(classify)
+}
+
+fn read(connection: &Connection, sql: &str, load: &Load, stored: Sink) -> Result<()> {
+    let mut reader = Reader::new(load.columns.iter().map(|column| column.kind).collect(), stored);
+    reader.read(&mut connection.prepare(sql).map_err(classify)?, [])?;
+    reader.finish().map(drop)
+}
+
+fn insert(connection: &Connection, load: &mut Load, stored: Sink) -> Result<()> {
+    let (table, name) = (load.table, &load.table.name.name);
     let locator: Option<Vec<usize>> =
         table.locator.iter().map(|key| load.columns.iter().position(|column| column.name == key.name)).collect();
     let row_id = load.columns.iter().position(|column| column.address.is_some());
     // A row that brings no id of its own has to be asked for the one that it got.
     let at_once = if locator.is_some() { (VALUES_AT_ONCE / load.columns.len().max(1)).max(1) } else { 1 };
-    let (mut many, mut one) = (prepare(connection, load, at_once)?, prepare(connection, load, 1)?);
+    let (mut many, mut one) = (prepare(connection, name, load, at_once)?, prepare(connection, name, load, 1)?);
     let mut inserted = Inserted::default();
     for rows in &mut load.chunks {
         let rows = rows?;
@@ -54,13 +99,14 @@ pub(super) fn load(connection: &Connection, load: &mut Load, stored: Sink) -> Re
 
 /// OR FAIL overrides a schema's ON CONFLICT REPLACE, which would overwrite a live row. It leaves the undoing to our
 /// rollback, and so needs no journal for the statement.
-fn prepare<'a>(connection: &'a Connection, load: &Load, rows: usize) -> Result<CachedStatement<'a>> {
+fn prepare<'a>(connection: &'a Connection, table: &str, load: &Load, rows: usize) -> Result<CachedStatement<'a>> {
     let row = format!("({})", list(load.columns, |_| "?".to_owned()));
     let sql = format!(
-        "INSERT OR FAIL INTO {} ({}) VALUES {}",
-        double_quoted(&load.table.name.name),
+        "INSERT OR FAIL INTO {} ({}) VALUES {}{}",
+        double_quoted(table),
         list(load.columns, |column| column.address.clone().unwrap_or_else(|| double_quoted(&column.name))),
         list(0..rows, |_| row.clone()),
+        on_conflict(load),
     );
     connection.prepare_cached(&sql).map_err(classify)
 }

@@ -2,7 +2,6 @@
 
 mod catalog;
 mod dialect;
-mod job_lock;
 mod load;
 mod reader;
 mod session;
@@ -21,7 +20,7 @@ use sqlparser::dialect::SQLiteDialect;
 
 use self::writer::Writer;
 use crate::sql::{double_quoted, list};
-use crate::{Abilities, Database, JobLock, LagMeter, Session, UserSql, user_sql};
+use crate::{Abilities, Database, FileLock, JobLock, LagMeter, Session, UserSql, user_sql};
 
 pub(crate) struct Sqlite {
     path: PathBuf,
@@ -58,7 +57,7 @@ impl Sqlite {
             // One reads and archives while the other deletes, which only WAL mode allows.
             most_workers: if wal { 2 } else { 1 },
         };
-        let identity = Identity { engine: "sqlite".to_owned(), id: label.clone(), label };
+        let identity = Identity { engine: "sqlite".to_owned(), id: label.clone(), label, types_bind: false };
         Ok(Self { path, identity, abilities, writer: Arc::new(Writer::new(connection, wal).map_err(classify)?) })
     }
 }
@@ -110,7 +109,7 @@ impl Database for Sqlite {
     fn lock_job(&self, table: &TableName) -> Result<Option<JobLock>> {
         match self.abilities.read_only {
             Some(_) => Ok(Some(Box::new(()))),
-            None => job_lock::acquire(&self.path, table),
+            None => Ok(FileLock::claim(&self.path, &table.name)?.map(|lock| Box::new(lock) as JobLock)),
         }
     }
 

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use rowsweep_core::{
-    Column, Condition, Error, ErrorKind, Kind, Note, Result, Rows, Schema, Selection, Stamp, Table, TableName,
+    Category, Column, Condition, Error, ErrorKind, Kind, Note, Result, Rows, Schema, Selection, Stamp, Table, TableName,
 };
 use rusqlite::Connection;
 use rusqlite::types::FromSql;
@@ -11,7 +11,7 @@ use super::reader::Reader;
 use super::writer::{Turn, Writer};
 use super::{catalog, classify, load};
 use crate::sql::{Statement, double_quoted};
-use crate::{Change, Definition, Estimate, Fate, Load, Query, Session, Sink, Transaction};
+use crate::{Change, Definition, Estimate, Fate, Load, Query, Session, Sink, Transaction, user_sql};
 
 /// An estimate reads this many runs of this many rows, spread over the table.
 const SAMPLE_SIDE: i128 = 64;
@@ -122,8 +122,19 @@ impl Session for SqliteSession {
     }
 
     fn define(&mut self, definition: &Definition) -> Result<()> {
-        let statement = crate::sql::definition(&SqliteDialect, &double_quoted(&definition.table.name), definition);
+        let statement = crate::sql::definition(&SqliteDialect, |table| double_quoted(&table.name), definition, "");
         self.reader.execute_batch(&statement).map_err(classify)
+    }
+
+    fn declaration(&mut self, column: &Column) -> Result<String> {
+        // Outside a STRICT table, ANY would turn text into numbers.
+        let is_untyped = column.kind == Kind::Text && column.category == Category::Other;
+        let own = match is_untyped {
+            true => String::new(),
+            false => user_sql::check(&column.sql_type, &sqlparser::dialect::SQLiteDialect {})?.text,
+        };
+        let collation = column.collation.as_ref().map(|name| format!(" COLLATE {}", double_quoted(name)));
+        Ok(format!("{own}{}", collation.unwrap_or_default()))
     }
 
     fn wait_for_batches(&mut self, _root: &TableName) -> Result<()> {

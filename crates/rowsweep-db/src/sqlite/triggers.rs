@@ -9,7 +9,7 @@ use rusqlite::Connection;
 use rusqlite::config::DbConfig;
 use rusqlite::hooks::{AuthAction, AuthContext, Authorization};
 
-use crate::sql::double_quoted;
+use crate::sql::{double_quoted, list};
 
 pub(super) struct Found {
     pub table: String,
@@ -57,9 +57,15 @@ pub(super) fn find(connection: &mut Connection) -> rusqlite::Result<Vec<Found>> 
     let mut found = Vec::new();
     for (table, name, sql) in defined {
         let quoted = double_quoted(&table);
+        let columns: Vec<String> = connection
+            .prepare("SELECT name FROM pragma_table_info(?1)")?
+            .query_map([&table], |row| row.get(0))?
+            .collect::<Result<_, _>>()?;
+        let settings = list(&columns, |column| format!("{} = NULL", double_quoted(column)));
         for (event, statement) in [
             (Event::Delete, format!("DELETE FROM {quoted}")),
             (Event::Insert, format!("INSERT INTO {quoted} DEFAULT VALUES")),
+            (Event::Update, format!("UPDATE {quoted} SET {settings}")),
         ] {
             let (keeps_index, only_keeps_index, hazard) = match writes_by_trigger(connection, &statement) {
                 Ok(writes) => {

@@ -111,8 +111,10 @@ impl ArchiveDatabase {
                     *known = Some(schema);
                     return Ok(table.clone());
                 }
-                Some(_) => Definition { table: &table_name, columns: &missing[..1], key: &[] },
-                None => Definition { table: &table_name, columns: &missing, key },
+                Some(_) => {
+                    Definition { table: &table_name, is_new: false, columns: &missing[..1], key: &[], parent: None }
+                }
+                None => Definition { table: &table_name, is_new: true, columns: &missing, key, parent: None },
             };
             // One failure may only mean that another job got there first.
             if let Err(error) = self.with_connection(|connection| connection.session.define(&definition))

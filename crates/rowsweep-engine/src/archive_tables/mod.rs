@@ -11,12 +11,12 @@ use bytes::Bytes;
 use rowsweep_core::{
     Condition, EXACT_COLUMN, Error, ErrorKind, KeyMatch, Kind, Result, Rows, RowsBuilder, Selection, Table, Value,
 };
-use rowsweep_db::{Database, Query, Session};
+use rowsweep_db::{Database, Loading, Query, Session};
 use rowsweep_store::{Content, DataFile, Haste, Medium, NewFile, Piece, Shape, State, Store, Stored, damaged};
 
 use self::database::ArchiveDatabase;
 use crate::connection::read_keys;
-use crate::restore::loader::{self, Cargo};
+use crate::loader::{self, Cargo};
 
 const LOG: &str = "_rowsweep_log";
 const LOG_COLUMNS: [(&str, Kind); 4] =
@@ -83,6 +83,7 @@ fn insert(session: &mut dyn Session, table: &Arc<Table>, names: &[String], rows:
     let columns = table.columns_named(names);
     let finder = table.key_columns().iter().filter_map(|key| columns.iter().position(|column| column == key)).collect();
     let mut cargo = Cargo {
+        manner: Loading::Insert,
         table: table.clone(),
         columns,
         finder,
@@ -107,8 +108,9 @@ impl ArchiveTables {
         Self(ArchiveDatabase::new(database))
     }
 
-    pub fn exists(&self) -> Result<bool> {
-        Ok(self.0.table(LOG)?.is_some())
+    /// The database, if it holds no store.
+    pub fn into_plain_database(self) -> Result<Option<Box<dyn Database>>> {
+        Ok(self.0.table(LOG)?.is_none().then_some(self.0.database))
     }
 
     fn log(&self) -> Result<Arc<Table>> {
@@ -127,29 +129,6 @@ impl ArchiveTables {
                 },
             )
             .collect())
-    }
-
-    fn read_piece(&self, path: &str, shape: &Shape, piece: &Piece) -> Result<Rows> {
-        let (name, wanted) = (table_name(split(path).0).unwrap_or_default(), names(&columns_of(shape)));
-        let broken = |problem: &str| damaged(&format!("{name}, where {PIECE} = {},", number(path)), problem);
-        let table = self.0.table(&name)?.ok_or_else(|| broken("is missing"))?;
-        let columns = Some(table.columns_named(&wanted))
-            .filter(|columns| columns.len() == wanted.len())
-            .ok_or_else(|| broken("has lost a column"))?;
-        let query = Query::new(keyed(&table, &[number(path)]), &columns).ordered(&table.key_columns());
-        let mut rows = RowsBuilder::new(shape.columns.iter().map(|column| column.kind));
-        self.0.read(|session| {
-            session.read(&query, &mut |stored| {
-                convert::from_stored(shape, &stored, &mut rows).ok_or_else(|| broken("is unreadable"))
-            })
-        })?;
-        match rows.finish()? {
-            Some(rows) if hash(&rows) == piece.hash => Ok(rows),
-            Some(rows) if rows.len() == piece.rows => Err(broken("does not match its hash")),
-            rows => {
-                Err(broken(&format!("has {} rows, and should have {}", rows.map_or(0, |rows| rows.len()), piece.rows)))
-            }
-        }
     }
 }
 
@@ -208,6 +187,7 @@ impl Medium for ArchiveTables {
             rows: rows.len(),
             bytes: stored.bytes() as u64,
             hash: hash(&rows),
+            misfits: rows.has_misfits(),
             copies,
         };
         // The loader proves that the table holds `stored`, and this that `stored` means `rows`.
@@ -227,7 +207,27 @@ impl Medium for ArchiveTables {
     }
 
     fn read(&self, stored: Stored) -> Result<Rows> {
-        self.read_piece(&stored.file.path, stored.shape, stored.piece)
+        let (path, shape, piece) = (stored.file.path.as_str(), stored.shape, stored.piece);
+        let (name, wanted) = (table_name(split(path).0).unwrap_or_default(), names(&columns_of(shape)));
+        let broken = |problem: &str| damaged(&format!("{name}, where {PIECE} = {},", number(path)), problem);
+        let table = self.0.table(&name)?.ok_or_else(|| broken("is missing"))?;
+        let columns = Some(table.columns_named(&wanted))
+            .filter(|columns| columns.len() == wanted.len())
+            .ok_or_else(|| broken("has lost a column"))?;
+        let query = Query::new(keyed(&table, &[number(path)]), &columns).ordered(&table.key_columns());
+        let mut rows = RowsBuilder::new(shape.columns.iter().map(|column| column.kind));
+        self.0.read(|session| {
+            session.read(&query, &mut |stored| {
+                convert::from_stored(shape, &stored, &mut rows).ok_or_else(|| broken("is unreadable"))
+            })
+        })?;
+        match rows.finish()? {
+            Some(rows) if hash(&rows) == piece.hash => Ok(rows),
+            Some(rows) if rows.len() == piece.rows => Err(broken("does not match its hash")),
+            rows => {
+                Err(broken(&format!("has {} rows, and should have {}", rows.map_or(0, |rows| rows.len()), piece.rows)))
+            }
+        }
     }
 
     fn prefers_large_files(&self) -> bool {

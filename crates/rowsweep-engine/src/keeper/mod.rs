@@ -1,12 +1,19 @@
 //! A keeper vouches for the rows that a batch takes. Only its receipt can commit a delete.
 
+mod comparer;
+mod copied;
 mod waiver;
 mod writer;
 
-use rowsweep_core::{Result, Rows};
+use parking_lot::Mutex;
+use rowsweep_core::{Error, ErrorKind, Key, Result, Rows};
 use rowsweep_db::Session;
 use rowsweep_store::Proof;
 
+use crate::{Auditor, Deleting};
+
+pub(crate) use comparer::Comparer;
+pub(crate) use copied::Copied;
 pub(crate) use waiver::Waiver;
 pub(crate) use writer::{WAITING_BYTES, Writer};
 
@@ -14,8 +21,13 @@ pub(crate) trait Keeper: Sync {
     /// If not, rows are deleted unseen where they can be.
     fn wants_rows(&self) -> bool;
 
-    /// Starts on a batch of one of the plan's families.
-    fn begin(&self, family: usize, tables: usize) -> Result<Box<dyn Keeping + '_>>;
+    /// Whether the rows that it vouches for are newly archived.
+    fn archives(&self) -> bool {
+        false
+    }
+
+    /// Starts on some roots of one of the plan's families.
+    fn begin(&self, family: usize, tables: usize, roots: &[Key]) -> Result<Box<dyn Keeping + '_>>;
 }
 
 /// A keeper at work on one batch. Dropping it abandons the batch.
@@ -33,6 +45,34 @@ pub(crate) trait Keeping {
 
     /// Vouches for exactly `taken` rows of each table, or fails.
     fn receipt(&mut self, taken: &[u64], proof: Proof) -> Result<Receipt<'_>>;
+
+    /// After an error of kind `Changed`, the roots whose families it can't vouch for, as far as it can tell.
+    fn rejected(&self) -> Vec<Key> {
+        Vec::new()
+    }
+}
+
+/// Why a batch could not be logged as undone. Until that is settled, its rows must not be taken again.
+#[derive(Default)]
+pub(crate) struct Unsettled(Mutex<Option<Error>>);
+
+impl Unsettled {
+    fn note(&self, logging: Result<()>) {
+        logging.unwrap_or_else(|error| *self.0.lock() = Some(error));
+    }
+
+    pub fn check(&self) -> Result<()> {
+        self.0.lock().clone().map_or(Ok(()), Err)
+    }
+
+    /// The caller is about to settle it.
+    pub fn clear(&self) {
+        self.0.lock().take();
+    }
+}
+
+fn changed_since_read() -> Error {
+    Error::new(ErrorKind::RowBusy, "the rows changed after they were read")
 }
 
 /// Hears whether the commit went through.
@@ -43,10 +83,16 @@ type Listener<'a> = Box<dyn FnOnce(&Result<()>) -> Result<()> + 'a>;
 pub(crate) struct Receipt<'a>(Listener<'a>);
 
 impl Receipt<'_> {
-    pub fn commit(self, session: &mut dyn Session) -> Result<()> {
+    /// The audit has its entry first, so that no crash can leave a deletion without one.
+    pub fn commit(self, session: &mut dyn Session, auditor: &dyn Auditor, deleting: Deleting) -> Result<()> {
+        let entry = auditor.intend(deleting);
         fail::fail_point!("before-commit");
-        let outcome = session.commit();
+        let outcome = entry.clone().and_then(|_| session.commit());
         fail::fail_point!("after-commit");
+        session.rollback();
+        let is_known = !outcome.as_ref().is_err_and(|error| error.kind == ErrorKind::Connection);
+        // Should this fail, the entry stays unconfirmed, and the next one meets the same trouble before its delete.
+        let _ = entry.map(|entry| is_known.then(|| auditor.conclude(entry, outcome.is_ok())));
         (self.0)(&outcome).and(outcome)
     }
 }

@@ -1,4 +1,4 @@
-use rowsweep_core::{Result, Rows};
+use rowsweep_core::{Key, Result, Rows};
 use rowsweep_store::Proof;
 
 use super::{Keeper, Keeping, Receipt};
@@ -11,7 +11,7 @@ impl Keeper for Waiver {
         false
     }
 
-    fn begin(&self, _family: usize, _tables: usize) -> Result<Box<dyn Keeping + '_>> {
+    fn begin(&self, _family: usize, _tables: usize, _roots: &[Key]) -> Result<Box<dyn Keeping + '_>> {
         Ok(Box::new(Self))
     }
 }

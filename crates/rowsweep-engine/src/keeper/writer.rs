@@ -1,8 +1,7 @@
-use parking_lot::Mutex;
-use rowsweep_core::{Checksum, Error, ErrorKind, Result, Rows};
+use rowsweep_core::{Checksum, ErrorKind, Key, Result, Rows};
 use rowsweep_store::{DataFile, Haste, Proof, RunWriter};
 
-use super::{Keeper, Keeping, Receipt};
+use super::{Keeper, Keeping, Receipt, Unsettled, changed_since_read};
 
 /// Rows wait up to here for their read to end, where that read holds a lock that the application or the store needs.
 pub(crate) const WAITING_BYTES: usize = 32 << 20;
@@ -12,8 +11,7 @@ pub(crate) const WAITING_BYTES: usize = 32 << 20;
 pub(crate) struct Writer<'a> {
     pub run: RunWriter<'a>,
     reads_hold_locks: bool,
-    /// Why a batch could not be logged as undone. Until that is settled, its rows must not be taken again.
-    unsettled: Mutex<Option<Error>>,
+    pub unsettled: Unsettled,
 }
 
 struct Written {
@@ -46,12 +44,13 @@ struct Writing<'a> {
 
 impl<'a> Writer<'a> {
     pub fn new(run: RunWriter<'a>, reads_hold_locks: bool) -> Self {
-        Self { run, reads_hold_locks, unsettled: Mutex::default() }
+        Self { run, reads_hold_locks, unsettled: Unsettled::default() }
     }
 
-    /// Fails if a batch is in a doubt that the log does not show yet, once: the caller is about to settle it.
-    pub fn check_settled(&self) -> Result<()> {
-        self.unsettled.lock().take().map_or(Ok(()), Err)
+    /// For after an outage, and before settling.
+    pub fn start_again(&self) -> Result<()> {
+        self.unsettled.clear();
+        self.run.start_again()
     }
 }
 
@@ -60,8 +59,12 @@ impl Keeper for Writer<'_> {
         true
     }
 
-    fn begin(&self, family: usize, tables: usize) -> Result<Box<dyn Keeping + '_>> {
-        self.unsettled.lock().clone().map_or(Ok(()), Err)?;
+    fn archives(&self) -> bool {
+        true
+    }
+
+    fn begin(&self, family: usize, tables: usize, _roots: &[Key]) -> Result<Box<dyn Keeping + '_>> {
+        self.unsettled.check()?;
         self.run.start()?;
         Ok(Box::new(Writing {
             writer: self,
@@ -144,7 +147,7 @@ impl Keeping for Writing<'_> {
     fn receipt(&mut self, taken: &[u64], proof: Proof) -> Result<Receipt<'_>> {
         let differs = |logged: &Logged| logged.deleted.as_ref().is_some_and(|deleted| *deleted != logged.archived);
         if self.counts != taken || self.logged.as_ref().is_some_and(differs) {
-            return Err(Error::new(ErrorKind::RowBusy, "the rows changed after they were read"));
+            return Err(changed_since_read());
         }
         let (batch, files) = match self.logged.take() {
             Some(logged) => (logged.batch, logged.files),
@@ -167,8 +170,8 @@ impl Drop for Writing<'_> {
     fn drop(&mut self) {
         let run = &self.writer.run;
         self.written.iter().chain(&self.written_ahead).for_each(|unlogged| run.discard(&unlogged.file));
-        if let Some(Err(error)) = self.logged.take().map(|logged| run.undone(logged.batch, &logged.files)) {
-            *self.writer.unsettled.lock() = Some(error);
+        if let Some(logged) = self.logged.take() {
+            self.writer.unsettled.note(run.undone(logged.batch, &logged.files));
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use rowsweep_core::{
-    Category, Condition, Error, Event, Family, Firing, Protocol, Real, Result, Rule, Schema, Selection, Table,
+    Category, Condition, Error, Event, Family, Firing, Pace, Protocol, Real, Result, Rule, Schema, Selection, Table,
     Triggers, Unit, Value,
 };
 use rowsweep_db::{Database, Query, Transaction};
@@ -47,15 +47,33 @@ pub(crate) fn locatable(family: &Family, rule: &Rule) -> Result<()> {
     }
 }
 
-pub(crate) fn deletable(database: &dyn Database, family: &Family, rule: &Rule, protocol: Protocol) -> Result<()> {
-    for (at, table) in family.tables.iter().enumerate() {
-        granted(database, table, table.privileges.delete, "DELETE", "")?;
-        let is_locked =
-            if protocol == Protocol::KeysOn { !family.is_leaf(at) } else { at == 0 && rule.reads_other_rows() };
-        granted(database, table, table.privileges.lock_rows || !is_locked, "UPDATE", ", which locking its rows needs")?;
-        writable(table)?;
-        table.undeletable.clone().map_or(Ok(()), |why| Err(Error::refused(why)))?;
+/// Where nothing names one row, all are read by one statement.
+pub(crate) fn pace_can_apply(family: &Family, pace: &Pace) -> Result<()> {
+    let root = family.root();
+    match root.locator.is_empty() && (pace.max_time.is_some() || pace.max_rate.is_some()) {
+        true => Err(Error::refused(format!("{} has no key, so it can only be copied in one go", root.name))
+            .remedy("Leave out --max-time and --max-rate, or add a primary key.")),
+        false => Ok(()),
     }
+}
+
+/// Of the family's table at this place.
+pub(crate) fn deletable(
+    database: &dyn Database,
+    family: &Family,
+    at: usize,
+    rule: &Rule,
+    protocol: Protocol,
+) -> Result<()> {
+    let table = &family.tables[at];
+    granted(database, table, table.privileges.delete, "DELETE", "")?;
+    let is_locked = if protocol == Protocol::KeysOn { !family.is_leaf(at) } else { at == 0 && rule.reads_other_rows() };
+    granted(database, table, table.privileges.lock_rows || !is_locked, "UPDATE", ", which locking its rows needs")?;
+    writable(table)?;
+    table.undeletable.clone().map_or(Ok(()), |why| Err(Error::refused(why)))
+}
+
+pub(crate) fn side_effects_show(database: &dyn Database, protocol: Protocol) -> Result<()> {
     match &database.abilities().blind_to_side_effects {
         Some(why) if protocol == Protocol::KeysOn => {
             Err(Error::refused(format!("{why}, so rows that a cascade or a trigger deletes would go unnoticed"))
@@ -70,7 +88,7 @@ pub(crate) fn deletable(database: &dyn Database, family: &Family, rule: &Rule, p
 pub(crate) fn protocol(
     database: &dyn Database,
     tables: &[Arc<Table>],
-    event: Event,
+    events: &[Event],
     choice: Option<Triggers>,
 ) -> Result<(Protocol, Option<Triggers>)> {
     let abilities = database.abilities();
@@ -81,13 +99,13 @@ pub(crate) fn protocol(
         tables
             .iter()
             .flat_map(|table| table.triggers.iter().map(move |trigger| (table, trigger)))
-            .filter(|(_, t)| t.event == event)
+            .filter(|(_, t)| events.contains(&t.event))
     };
     let described = |(table, trigger): (&Arc<Table>, &rowsweep_core::Trigger)| {
         format!("the trigger {} on {}", trigger.name, table.name)
     };
     let first = |wanted: &[Firing]| all().find(|(_, trigger)| wanted.contains(&trigger.firing)).map(described);
-    let deferred_check = tables.iter().find(|table| table.needs_keys_on && event == Event::Insert);
+    let deferred_check = tables.iter().find(|table| table.needs_keys_on && events != [Event::Delete]);
     let against_keys_off =
         (abilities.keys_off_needs.as_ref().map(|grant| format!("this role may not. {grant} would allow it")))
             .or_else(|| first(&[Firing::OnlyKeysOff]).map(|trigger| format!("{trigger} would then fire")))

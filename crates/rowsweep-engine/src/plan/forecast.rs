@@ -121,7 +121,7 @@ pub(super) fn forecast(
     let staying = staying.map(|(link, counts)| StayForecast {
         cause: link.cause(),
         count: scaled(counts.held_roots),
-        message: link.why_held(family),
+        message: link.why_held(family, plan.action),
     });
     let forecast = Forecast {
         table: root.name.clone(),
@@ -203,7 +203,7 @@ fn other_keys(schema: &Schema, family: &Family, link: &Link) -> Vec<Relation> {
     schema.relations_from(&link.child.name).into_iter().filter(stays).collect()
 }
 
-fn reason(link: &Link) -> String {
+pub(crate) fn reason(link: &Link) -> String {
     match link.role {
         Role::Follow(Reason::Cascade) => "cascade".to_owned(),
         Role::Follow(Reason::PartOfKey) => "part of its key".to_owned(),

@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use rowsweep_core::{
-    Condition, Error, ErrorKind, Event, Family, JobSpec, Plan, Result, Role, Rule, Schema, Selection, Table, Triggers,
-    parse_duration,
+    Action, Condition, Error, ErrorKind, Event, Family, FamilySpec, JobSpec, Plan, Result, Role, Rule, Schema,
+    Selection, Table, Triggers, parse_duration,
 };
 use rowsweep_db::{Database, Transaction, UserSql};
 
@@ -23,6 +23,9 @@ use crate::sweep::select::Route;
 pub struct Planned {
     pub plan: Plan,
     pub(crate) schema: Schema,
+    pub(crate) family: FamilySpec,
+    /// The tables that a `delete-source` can't delete from, which stop only the families that have rows there.
+    pub(crate) failures: Vec<Error>,
     /// One for each family.
     pub(crate) routes: Vec<Route>,
     /// The same for every run of the same command.
@@ -37,15 +40,32 @@ pub(crate) fn worker_count(database: &dyn Database, asked: Option<u16>) -> usize
 }
 
 pub fn plan(spec: &JobSpec, database: &dyn Database, effort: Effort, control: &Control) -> Result<Planned> {
+    let mut connection = Connection::new(database, control)?;
+    let schema = connection.session.describe()?;
+    let mut planned = resolve(spec, database, &mut connection, schema)?;
+    let Planned { plan, schema, .. } = &planned;
+    let forecasts =
+        plan.families.iter().map(|family| forecast::forecast(&mut connection, plan, schema, family, effort));
+    (planned.plan.forecasts, planned.routes) = forecasts.collect::<Result<Vec<_>>>()?.into_iter().unzip();
+    let notes = notes::notes(database, &planned.plan, &planned.schema, spec);
+    planned.plan.notes.splice(..0, notes);
+    Ok(planned)
+}
+
+/// Everything of a plan but its forecasts, and the notes that follow from them.
+pub(crate) fn resolve(
+    spec: &JobSpec,
+    database: &dyn Database,
+    connection: &mut Connection,
+    schema: Schema,
+) -> Result<Planned> {
     let max_time = spec.pace.max_time.as_deref().map(parse_duration).transpose()?;
     let max_lag = spec.pace.max_lag.as_deref().map(parse_duration).transpose()?;
     max_lag.map(|_| database.lag_meter(&spec.pace.replica)).transpose()?;
-    let mut connection = Connection::new(database, control)?;
-    let schema = connection.session.describe()?;
     let table = schema.find_table(&spec.table)?;
     checks::readable(database, table)?;
     let mut rule = Rule::resolve(&spec.rule, &schema, table, Timestamp::now())?;
-    let mut check_sql = |table: &Arc<Table>, sql: &str| check_sql(database, &mut connection, table, sql);
+    let mut check_sql = |table: &Arc<Table>, sql: &str| check_sql(database, connection, table, sql);
     let mut compared_with_dates = Vec::new();
     if let Some(sql) = &spec.rule.r#where {
         let checked = check_sql(table, sql)?;
@@ -67,17 +87,29 @@ pub fn plan(spec: &JobSpec, database: &dyn Database, effort: Effort, control: &C
         .flat_map(Family::outsiders)
         .chain(tables.clone())
         .try_for_each(|table| checks::readable(database, &table))?;
+    let mut failures = Vec::new();
     let (protocol, triggers) = match spec.action.deletes() {
         true => {
-            let (protocol, triggers) = checks::protocol(database, &tables, Event::Delete, spec.family.triggers)?;
-            families.iter().try_for_each(|family| checks::deletable(database, family, &rule, protocol))?;
+            let (protocol, triggers) = checks::protocol(database, &tables, &[Event::Delete], spec.family.triggers)?;
+            for family in &families {
+                for at in 0..family.tables.len() {
+                    match checks::deletable(database, family, at, &rule, protocol) {
+                        Err(error) if at > 0 && spec.action == Action::DeleteSource => {
+                            failures.push(error.on_table(&family.tables[at].name))
+                        }
+                        outcome => outcome?,
+                    }
+                }
+            }
+            checks::side_effects_show(database, protocol)?;
             (protocol, triggers)
         }
         false => (rowsweep_core::Protocol::KeysOn, None),
     };
     families.iter().try_for_each(|family| checks::locatable(family, &rule))?;
-    checks::dates_meet_no_numbers(&mut connection, &schema, table, &compared_with_dates)?;
-    checks::plausible_times(&mut connection, &rule)?;
+    families.iter().try_for_each(|family| checks::pace_can_apply(family, &spec.pace))?;
+    checks::dates_meet_no_numbers(connection, &schema, table, &compared_with_dates)?;
+    checks::plausible_times(connection, &rule)?;
 
     // Triggers often update a row that many families share, such as a counter.
     let alone =
@@ -88,6 +120,7 @@ pub fn plan(spec: &JobSpec, database: &dyn Database, effort: Effort, control: &C
         action: spec.action,
         database: database.identity().label.clone(),
         cutoff: rule.cutoff,
+        description: rule.to_string(),
         rule,
         protocol,
         triggers,
@@ -103,16 +136,11 @@ pub fn plan(spec: &JobSpec, database: &dyn Database, effort: Effort, control: &C
         forecasts: Vec::new(),
         notes: Vec::new(),
     };
-    let forecasts =
-        plan.families.iter().map(|family| forecast::forecast(&mut connection, &plan, &schema, family, effort));
-    let (forecasts, routes) = forecasts.collect::<Result<Vec<_>>>()?.into_iter().unzip();
-    plan.forecasts = forecasts;
-    plan.notes = notes::notes(database, &plan, &schema, spec);
     if plan.action.deletes() {
         plan.notes.extend(connection.transact(&Transaction::reading(&[]), |session| session.observers(&tables))?);
     }
     let identity = format!("{:?} {:?} {:?} {:?}", spec.action, plan.rule.table.name, spec.rule, spec.family);
-    Ok(Planned { plan, schema, routes, identity })
+    Ok(Planned { plan, schema, family: spec.family.clone(), failures, routes: Vec::new(), identity })
 }
 
 /// Has the database parse the user's condition, without running it on the table.

@@ -4,26 +4,29 @@ use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use rowsweep_core::{
-    Cause, Checksum, Condition, Error, ErrorKind, Key, KeyMatch, Protocol, Relation, Result, Selection, TableName,
-    Triggers, dependency_order,
+    Cause, Checksum, Column, Condition, Error, ErrorKind, Key, KeyMatch, Protocol, Relation, Result, Selection,
+    TableName, Triggers, dependency_order,
 };
-use rowsweep_db::{Lock, Query, Session};
+use rowsweep_db::{Loading, Lock, Query, Session};
 
 use super::batch::Verdict;
-use super::lineage::Lineage;
-use super::loader::{self, Cargo};
 use super::pieces::Pieces;
 use crate::connection::key_place;
+use crate::lineage::Lineage;
+use crate::loader::{self, Cargo};
 use crate::presence::Presence;
 
 const KEYS_AT_ONCE: usize = 50_000;
 
 /// The parents outside the batch that its rows need by one relation, by their hashes.
 type Needs = HashMap<u128, Key>;
+type Checksums = HashMap<(usize, Loading), Checksum>;
 
 pub(super) struct Attempt<'p, 'r, 'a> {
     pub pieces: &'p Pieces<'r, 'a>,
     pub verdicts: Vec<Verdict>,
+    /// The rows that, if they are loaded, take the place of a live one.
+    pub overwrites: HashSet<usize>,
 }
 
 /// What follows from the verdicts alone, and so can be worked out before any lock is taken.
@@ -31,7 +34,7 @@ pub(super) struct Preparation {
     /// For each of the pieces' keys.
     needs: Vec<Needs>,
     /// By the table's first piece.
-    checksums: HashMap<usize, Checksum>,
+    checksums: Checksums,
 }
 
 impl Attempt<'_, '_, '_> {
@@ -39,9 +42,14 @@ impl Attempt<'_, '_, '_> {
         let needs = self.pieces.keys().map(|relation| self.needs(relation)).collect::<Result<_>>()?;
         let mut checksums = HashMap::new();
         for of_table in self.pieces.by_table() {
-            let Cargo { columns, mut chunks, mut checksum, .. } = self.cargo(&of_table, Checksum::default());
-            chunks.try_for_each(|rows| rows.map(|rows| loader::add_to(&mut checksum, &rows, &columns)))?;
-            checksums.insert(of_table[0], checksum);
+            for manner in
+                [Loading::Overwrite, Loading::Insert].into_iter().filter(|&manner| self.has(&of_table, manner))
+            {
+                let Cargo { columns, mut chunks, mut checksum, .. } =
+                    self.cargo(&of_table, manner, Checksum::default());
+                chunks.try_for_each(|rows| rows.map(|rows| loader::add_to(&mut checksum, &rows, &columns)))?;
+                checksums.insert((of_table[0], manner), checksum);
+            }
         }
         Ok(Preparation { needs, checksums })
     }
@@ -109,9 +117,19 @@ impl Attempt<'_, '_, '_> {
             );
             let wanted = self.pieces.rows(piece)?.filter(|row| verdicts[row] == Verdict::Load)?;
             let found = table.by_key(session, &wanted, &table.compared)?;
-            for (verdict, presence) in verdicts.iter_mut().filter(|verdict| **verdict == Verdict::Load).zip(found) {
+            let target = &self.pieces.restore.target;
+            let may_overwrite = match target.overwrites && found.contains(&Presence::Changed) {
+                true => table.by_key(session, &wanted, &target.referred_columns(table))?,
+                false => Vec::new(),
+            };
+            let rows = self.pieces.span(piece).zip(verdicts).filter(|(_, verdict)| **verdict == Verdict::Load);
+            for (at, ((row, verdict), presence)) in rows.zip(found).enumerate() {
                 *verdict = match presence {
                     Presence::Absent => continue,
+                    Presence::Changed if may_overwrite.get(at) == Some(&Presence::Same) => {
+                        self.overwrites.insert(row);
+                        Verdict::Load
+                    }
                     Presence::Same => Verdict::Present,
                     Presence::Changed => Verdict::Refused(Cause::Conflict),
                 };
@@ -206,7 +224,9 @@ impl Attempt<'_, '_, '_> {
         let present: Vec<usize> = roots
             .iter()
             .flat_map(|&piece| pieces.span(piece))
-            .filter(|&row| self.verdicts[row] == Verdict::Present)
+            .filter(|row| {
+                self.verdicts[*row] == Verdict::Present || self.overwrites.contains(row) && pieces.is_copy(*row)
+            })
             .collect();
         if refused.len() + present.len() == 0 || !self.verdicts.contains(&Verdict::Load) {
             return Ok(());
@@ -224,7 +244,7 @@ impl Attempt<'_, '_, '_> {
         }
         // Under a root that is there, a keyless child that we can't find may be there too, updated.
         let is_keyless_child = |row: usize| {
-            let piece = pieces.starts.partition_point(|&start| start <= row) - 1;
+            let piece = pieces.piece_of(row);
             !roots.contains(&piece) && pieces.stored[piece].shape.key.is_empty()
         };
         for root in present {
@@ -242,28 +262,16 @@ impl Attempt<'_, '_, '_> {
     pub fn strangers(&self) -> Result<Vec<u128>> {
         let (pieces, mut strangers) = (self.pieces, Vec::new());
         if self.verdicts.contains(&Verdict::Refused(Cause::Conflict)) {
-            let is_copy = pieces
-                .stored
-                .iter()
-                .flat_map(|stored| (0..stored.piece.rows).map(|row| stored.piece.copies.contains(row)));
-            let is_stranger: Vec<bool> = self
-                .verdicts
-                .iter()
-                .zip(is_copy)
-                .map(|(verdict, is_copy)| *verdict == Verdict::Refused(Cause::Conflict) && !is_copy)
-                .collect();
+            let is_stranger =
+                |row: usize| self.verdicts[row] == Verdict::Refused(Cause::Conflict) && !pieces.is_copy(row);
             for relation in &pieces.restore.target.keys {
-                pieces.each_row(relation, false, |row, hash, _| strangers.extend(is_stranger[row].then_some(hash)))?;
+                pieces.each_row(relation, false, |row, hash, _| strangers.extend(is_stranger(row).then_some(hash)))?;
             }
         }
         Ok(strangers)
     }
 
-    fn load(
-        &self,
-        session: &mut dyn Session,
-        checksums: &HashMap<usize, Checksum>,
-    ) -> Result<Vec<(TableName, Duration)>> {
+    fn load(&self, session: &mut dyn Session, checksums: &Checksums) -> Result<Vec<(TableName, Duration)>> {
         let (pieces, target) = (self.pieces, &self.pieces.restore.target);
         let mut tables = pieces.by_table();
         tables.retain(|of_table| {
@@ -277,19 +285,34 @@ impl Attempt<'_, '_, '_> {
         let mut times = Vec::new();
         for group in dependency_order(tables.len(), child_to_parent).iter().flat_map(|cycle| cycle.chunks(together)) {
             let started = Instant::now();
-            loader::load(
-                session,
-                group.iter().map(|&table| self.cargo(&tables[table], checksums[&tables[table][0]])).collect(),
-            )?;
+            let cargoes = |manner: Loading| {
+                let of_tables = group.iter().map(|&table| &tables[table]);
+                of_tables.filter_map(move |own| Some(self.cargo(own, manner, *checksums.get(&(own[0], manner))?)))
+            };
+            // An overwritten row may refer to a new one of its group, and a new one needs only the other's key.
+            let inserts: Vec<Cargo> = cargoes(Loading::Insert).collect();
+            (!inserts.is_empty()).then(|| loader::load(session, inserts)).transpose()?;
+            cargoes(Loading::Overwrite).try_for_each(|cargo| loader::load(session, vec![cargo]))?;
             times.extend(group.iter().map(|&table| (name(table).clone(), started.elapsed())));
         }
         Ok(times)
     }
 
-    fn cargo<'c>(&'c self, of_table: &'c [usize], checksum: Checksum) -> Cargo<'c> {
+    fn goes_in(&self, row: usize, manner: Loading) -> bool {
+        let overwrites = !self.overwrites.is_empty() && self.overwrites.contains(&row);
+        self.verdicts[row] == Verdict::Load && overwrites == (manner == Loading::Overwrite)
+    }
+
+    fn has(&self, of_table: &[usize], manner: Loading) -> bool {
+        of_table.iter().flat_map(|&piece| self.pieces.span(piece)).any(|row| self.goes_in(row, manner))
+    }
+
+    fn cargo<'c>(&'c self, of_table: &'c [usize], manner: Loading, checksum: Checksum) -> Cargo<'c> {
         let pieces = self.pieces;
         let found = pieces.restore.target.table(&pieces.stored[of_table[0]]);
-        let is_stored = |name: &String| found.table.position(name).is_some_and(|at| !found.table.columns[at].generated);
+        // An overwritten row keeps its own address.
+        let is_set = |column: &Column| if manner == Loading::Overwrite { column.is_data() } else { !column.generated };
+        let is_stored = |name: &String| found.table.position(name).is_some_and(|at| is_set(&found.table.columns[at]));
         let loaded: Vec<usize> =
             (0..found.shape.columns.len()).filter(|&at| is_stored(&found.shape.columns[at].name)).collect();
         let columns = found.columns(&loaded);
@@ -300,7 +323,10 @@ impl Attempt<'_, '_, '_> {
             .iter()
             .filter(|relation| relation.child == found.table.name)
             .map(|relation| relation.child_columns.clone());
-        let finders = by_parent.filter(|names| found.table.is_indexed(names)).chain([found.shape.names(&found.key)]);
+        // Only the overwritten rows are to be read back, and not their new siblings.
+        let finders = by_parent
+            .filter(|names| manner == Loading::Insert && found.table.is_indexed(names))
+            .chain([found.shape.names(&found.key)]);
         let usable = |names: Vec<String>| {
             names
                 .iter()
@@ -309,9 +335,8 @@ impl Attempt<'_, '_, '_> {
         };
         let finder = finders.filter_map(usable).next().unwrap_or_default();
         let chunks = of_table.iter().map(move |&piece| {
-            let verdicts = &self.verdicts[pieces.span(piece)];
-            pieces.rows(piece)?.project(&loaded).filter(|row| verdicts[row] == Verdict::Load)
+            pieces.rows(piece)?.project(&loaded).filter(|row| self.goes_in(pieces.starts[piece] + row, manner))
         });
-        Cargo { table: found.table.clone(), columns, finder, chunks: Box::new(chunks), checksum }
+        Cargo { manner, table: found.table.clone(), columns, finder, chunks: Box::new(chunks), checksum }
     }
 }

@@ -1,6 +1,7 @@
 //! Restores one archived batch. It first assumes that nothing stands in the way, and looks closely only if something does.
 
 use std::collections::{BTreeSet, HashSet};
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use rowsweep_core::{Cause, ErrorKind, Note, Result, RowCounts, TableName};
@@ -40,15 +41,18 @@ pub(super) struct Pending<'a> {
 impl<'a> Pending<'a> {
     pub fn restore(&mut self, restore: &Restore<'a>, connection: &mut Connection) -> Result<()> {
         let (pieces, started) = (Pieces::new(restore, self.id, self.pieces.clone())?, Instant::now());
-        let mut stack = vec![(self.verdicts.clone(), self.verdicts.contains(&Verdict::Present))];
+        let needs_care = |verdict: &Verdict| matches!(verdict, Verdict::Present | Verdict::Refused(_));
+        let mut stack = vec![(self.verdicts.clone(), self.verdicts.iter().any(needs_care))];
         let mut bad_families = 0;
         while let Some((verdicts, careful)) = stack.pop() {
-            let mut attempt = Attempt { pieces: &pieces, verdicts: verdicts.clone() };
+            let mut attempt = Attempt { pieces: &pieces, verdicts: verdicts.clone(), overwrites: HashSet::new() };
             let prepared = attempt.prepare()?;
             let outcome = connection.transact(&pieces.transaction(), |session| attempt.run(session, prepared, careful));
             let error = match outcome {
                 Ok(times) => {
                     self.adopt(restore, &pieces, &attempt.verdicts, &times);
+                    let overwritten = attempt.overwrites.iter().filter(|&&row| attempt.verdicts[row] == Verdict::Load);
+                    restore.overwritten.fetch_add(overwritten.count() as u64, Ordering::Relaxed);
                     restore.strangers.lock().extend(attempt.strangers()?);
                     continue;
                 }

@@ -7,7 +7,7 @@ use rowsweep_db::Transaction;
 use rowsweep_store::{FamilyRecord, Stored};
 
 use super::Restore;
-use super::lineage::relation_hash;
+use crate::lineage::relation_hash;
 
 /// Decoded pieces are kept up to here. Beyond it, a batch's pieces are decoded each time that they are needed.
 const CACHED_BYTES: usize = 24 << 20;
@@ -41,6 +41,15 @@ impl<'r, 'a> Pieces<'r, 'a> {
 
     pub fn span(&self, piece: usize) -> Range<usize> {
         self.starts[piece]..self.starts[piece + 1]
+    }
+
+    pub fn piece_of(&self, row: usize) -> usize {
+        self.starts.partition_point(|&start| start <= row) - 1
+    }
+
+    pub fn is_copy(&self, row: usize) -> bool {
+        let piece = self.piece_of(row);
+        self.stored[piece].piece.copies.contains(row - self.starts[piece])
     }
 
     pub fn rows(&self, piece: usize) -> Result<Rows> {

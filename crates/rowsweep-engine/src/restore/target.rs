@@ -3,10 +3,15 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use rowsweep_core::{Error, Event, Protocol, Relation, RestoreSpec, Result, Schema, Table, Triggers};
-use rowsweep_db::{Access, Database, Transaction};
-use rowsweep_store::{Store, Stored};
+use rowsweep_core::{
+    Checksum, Error, ErrorKind, Event, OnConflict, Protocol, Recovery, Relation, RestoreSpec, Result, Rows, Schema,
+    Table, Triggers,
+};
+use rowsweep_db::{Access, Database, Loading, Transaction};
+use rowsweep_store::{Store, Stored, Subset};
 
+use crate::connection::Connection;
+use crate::loader::{self, Cargo};
 use crate::plan::checks;
 use crate::presence::{Counterpart, by_shape};
 
@@ -18,33 +23,29 @@ pub(super) struct Target<'a> {
     pub keys: Vec<Relation>,
     pub protocol: Protocol,
     pub triggers: Option<Triggers>,
+    pub overwrites: bool,
 }
 
 impl<'a> Target<'a> {
-    pub fn new(
-        database: &dyn Database,
-        schema: &'a Schema,
-        store: &Store,
-        pieces: &[Stored<'a>],
-        spec: &RestoreSpec,
-    ) -> Result<Self> {
-        let mut counterparts = BTreeMap::new();
+    pub fn new(database: &dyn Database, schema: &'a Schema, pieces: &[Stored<'a>], spec: &RestoreSpec) -> Result<Self> {
+        let (mut counterparts, overwrites) = (BTreeMap::new(), spec.on_conflict == Some(OnConflict::Overwrite));
         for pieces in by_shape(pieces.iter().copied()) {
             let shape = pieces[0].shape;
-            let counterpart = Counterpart::new(shape, schema).ok_or_else(|| {
-                Error::refused(format!("{} has no table {}", database.identity().label, shape.table))
-                    .remedy("Create the tables first.")
-            })?;
+            let counterpart = Counterpart::new(shape, schema)
+                .ok_or_else(|| Error::refused(format!("{} has no table {}", database.identity().label, shape.table)))?;
             checks::readable(database, &counterpart.table)?;
             checks::granted(database, &counterpart.table, counterpart.table.privileges.insert, "INSERT", "")?;
             checks::writable(&counterpart.table)?;
-            no_value_is_dropped(store, &counterpart, &pieces)?;
+            let may_update = counterpart.table.privileges.lock_rows || !overwrites;
+            checks::granted(database, &counterpart.table, may_update, "UPDATE", "")?;
             counterparts.insert(pieces[0].file.shape, counterpart);
         }
-        let mut target = Self { schema, counterparts, keys: Vec::new(), protocol: Protocol::KeysOn, triggers: None };
+        let mut target =
+            Self { schema, counterparts, keys: Vec::new(), protocol: Protocol::KeysOn, triggers: None, overwrites };
         let tables: Vec<Arc<Table>> = target.tables().cloned().collect();
         target.keys = tables.iter().flat_map(|table| schema.relations_from(&table.name)).collect();
-        (target.protocol, target.triggers) = checks::protocol(database, &tables, Event::Insert, spec.triggers)?;
+        let events: &[Event] = if overwrites { &[Event::Insert, Event::Update] } else { &[Event::Insert] };
+        (target.protocol, target.triggers) = checks::protocol(database, &tables, events, spec.triggers)?;
         for parent in target.keys.iter().filter_map(|key| schema.table(&key.parent)) {
             checks::readable(database, parent)?;
             let may_lock = parent.privileges.lock_rows;
@@ -64,8 +65,88 @@ impl<'a> Target<'a> {
         Ok(target)
     }
 
+    /// Refuses, before anything is loaded, a column that was dropped or narrowed and would lose a chosen value.
+    pub fn check_values(
+        &self,
+        connection: &mut Connection,
+        store: &Store,
+        pieces: &[Stored],
+        chosen: &Subset,
+    ) -> Result<()> {
+        for stored in pieces {
+            let table = self.table(stored);
+            for at in table.shape.data_columns() {
+                let own = &table.shape.columns[at];
+                let live = table.table.position(&own.name).map(|at| &table.table.columns[at]);
+                if live.is_some_and(|live| (&live.sql_type, &live.base_type) == (&own.sql_type, &own.base_type)) {
+                    continue;
+                }
+                let chosen = &chosen[&stored.piece.id()];
+                let values = store.read_columns(*stored, &[at])?;
+                let values = values.filter(|row| chosen.contains(row) && !values.value(row, 0).is_null())?;
+                let (name, column) = (&table.table.name, &own.name);
+                match live {
+                    _ if values.is_empty() => {}
+                    None => {
+                        return Err(Error::refused(format!(
+                            "{name} no longer has the column {column}, whose archived values would be lost"
+                        ))
+                        .remedy(format!("Add it back, as {}, and run the command again.", own.sql_type)));
+                    }
+                    Some(live) if live.generated || self.would_keep(connection, table, at, values)? => {}
+                    Some(live) => {
+                        return Err(Error::refused(format!(
+                            "{name}.{column} is now {}, which can't hold its archived values exactly",
+                            live.sql_type
+                        ))
+                        .remedy(format!("Widen it to {}, and run the command again.", own.sql_type)));
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Lets the database itself show what it would make of a column's values.
+    fn would_keep(
+        &self,
+        connection: &mut Connection,
+        table: &Counterpart,
+        column: usize,
+        values: Rows,
+    ) -> Result<bool> {
+        let (columns, mut checksum) = (table.columns(&[column]), Checksum::default());
+        loader::add_to(&mut checksum, &values, &columns);
+        let chunks = Box::new(std::iter::once(Ok(values)));
+        let cargo = Cargo {
+            manner: Loading::Rehearse,
+            table: table.table.clone(),
+            columns,
+            finder: Vec::new(),
+            chunks,
+            checksum,
+        };
+        match connection
+            .transact(&self.transaction(vec![table.table.clone()]), |session| loader::load(session, vec![cargo]))
+        {
+            Ok(()) => Ok(true),
+            // This role may have no temporary table. The load is read back all the same.
+            Err(error) if error.kind == ErrorKind::Refused && !error.native_codes.is_empty() => Ok(true),
+            Err(error) if error.kind == ErrorKind::Refused || error.kind.recovery() == Recovery::SkipRows => Ok(false),
+            Err(error) => Err(error),
+        }
+    }
+
     pub fn table(&self, stored: &Stored) -> &Counterpart<'a> {
         &self.counterparts[&stored.file.shape]
+    }
+
+    /// The compared columns, outside the key, that other rows refer to. An overwrite must leave them as they are.
+    pub fn referred_columns(&self, table: &Counterpart) -> Vec<usize> {
+        let relations = self.schema.relations_to(&table.table.name);
+        let is_referred =
+            |at: &usize| relations.iter().any(|key| key.parent_columns.contains(&table.shape.columns[*at].name));
+        table.compared.iter().copied().filter(|at| !table.key.contains(at) && is_referred(at)).collect()
     }
 
     pub fn tables(&self) -> impl Iterator<Item = &Arc<Table>> {
@@ -77,23 +158,4 @@ impl<'a> Target<'a> {
     pub fn transaction(&self, tables: Vec<Arc<Table>>) -> Transaction {
         Transaction { access: Access::Load(self.protocol), triggers: self.triggers, tables, watched: Vec::new() }
     }
-}
-
-fn no_value_is_dropped(store: &Store, counterpart: &Counterpart, pieces: &[Stored]) -> Result<()> {
-    let mut dropped = counterpart.shape.data_columns();
-    dropped.retain(|column| !counterpart.compared.contains(column));
-    for stored in pieces.iter().filter(|_| !dropped.is_empty()) {
-        let rows = store.read(*stored)?;
-        if let Some(&column) =
-            dropped.iter().find(|&&column| (0..rows.len()).any(|row| !rows.value(row, column).is_null()))
-        {
-            let column = &counterpart.shape.columns[column];
-            return Err(Error::refused(format!(
-                "{} no longer has the column {}, whose archived values would be lost",
-                counterpart.table.name, column.name
-            ))
-            .remedy(format!("Add it back, as {}, and run the command again.", column.sql_type)));
-        }
-    }
-    Ok(())
 }

@@ -13,6 +13,7 @@ use super::descend::Reached;
 use super::family_sweep::FamilySweep;
 use super::survey::Survey;
 use super::take::{Read, Take};
+use crate::Deleting;
 use crate::connection::{Connection, read_keys};
 use crate::keeper::WAITING_BYTES;
 
@@ -35,8 +36,8 @@ pub(super) struct Batch<'a> {
 impl<'a> Batch<'a> {
     /// `roots` is the first step's selection.
     pub fn new(sweep: &'a FamilySweep<'a>, roots: Arc<[Key]>) -> Result<Self> {
-        let keeper = sweep.job.keeper;
-        let take = Take::new(sweep.family, keeper.begin(sweep.index, sweep.family.tables.len())?, keeper.wants_rows());
+        let keeping = sweep.keeper.begin(sweep.index, sweep.family.tables.len(), &roots)?;
+        let take = Take::new(sweep.family, keeping, sweep.keeper.wants_rows());
         Ok(Self {
             sweep,
             roots,
@@ -73,8 +74,9 @@ impl<'a> Batch<'a> {
             if self.take.rows[0] > 0 {
                 let proof = self.proof(session, &roots)?;
                 sabotage(session)?;
+                let deleting = self.deleting(&taken);
                 let receipt = self.take.receipt(proof)?;
-                receipt.commit(session)?;
+                receipt.commit(session, sweep.job.auditor, deleting)?;
                 sweep.job.late_children[sweep.index].lock().watch(sweep.family, &taken)?;
             }
             self.held_for = began.elapsed();
@@ -114,7 +116,7 @@ impl<'a> Batch<'a> {
     /// Where the store is slow, or one writer stops all others, the files are written before the lock is taken.
     fn read_ahead(&mut self, connection: &mut Connection) -> Result<Option<(Read<'a>, Option<u64>)>> {
         let (sweep, job, is_slow) = (self.sweep, self.sweep.job, self.take.keeping.is_slow());
-        if !(is_slow || job.database.abilities().one_writer && job.keeper.wants_rows()) {
+        if !(is_slow || job.database.abilities().one_writer && sweep.keeper.wants_rows()) {
             return self.take.keeping.before_locking(Proof::default()).map(|()| None);
         }
         if is_slow && self.skip_locked {
@@ -130,9 +132,10 @@ impl<'a> Batch<'a> {
             Ok((
                 self.take.read(session, self.due(), &HashSet::new())?,
                 session.quiet_mark(),
-                self.proof(session, &self.due())?,
+                if is_slow { self.proof(session, &self.due())? } else { Proof::default() },
             ))
         })?;
+        self.take.most_bytes = usize::MAX;
         if self.take.rows[0] > 0 {
             self.take.keeping.before_locking(proof)?;
         }
@@ -188,9 +191,16 @@ impl<'a> Batch<'a> {
         Ok(survey.reached)
     }
 
+    fn deleting(&self, taken: &Reached) -> Deleting<'a> {
+        let (plan, rows) = (self.sweep.job.plan, &self.take.rows);
+        let table = &self.sweep.family.root().name;
+        let (keys, roots) = (taken.root_keys(), rows[0]);
+        Deleting { from: &plan.database, table, rule: &plan.description, keys, roots, rows: rows.iter().sum() }
+    }
+
     fn proof(&self, session: &mut dyn Session, roots: &Selection) -> Result<Proof> {
         let root = self.sweep.family.root();
-        if !self.sweep.job.keeper.wants_rows() {
+        if !self.sweep.keeper.archives() {
             return Ok(Proof::default());
         }
         // Identical keyless rows can be told apart only by where they were.

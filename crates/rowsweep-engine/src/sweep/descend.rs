@@ -31,7 +31,9 @@ impl<'a> Reached<'a> {
         let carried = (family.tables.iter().enumerate())
             .map(|(at, table)| {
                 let locator = table.locator.iter().filter(|_| with_locators);
-                extended(&[], locator.chain(family.links_to(at).flat_map(|(_, link)| &link.parent_columns)))
+                // The audit wants the roots' keys.
+                let key = table.key.iter().filter(|_| at == 0).map(|&column| &table.columns[column]);
+                extended(&[], locator.chain(key).chain(family.links_to(at).flat_map(|(_, link)| &link.parent_columns)))
             })
             .collect();
         let tables = family.tables.len();
@@ -48,6 +50,12 @@ impl<'a> Reached<'a> {
 
     pub fn count(&self, table: usize) -> usize {
         self.counts[table]
+    }
+
+    /// The keys of the root table's rows. None if it has no key.
+    pub fn root_keys(&self) -> Vec<Rows> {
+        let key = positions(&self.carried[0], &self.family.root().key_columns());
+        self.rows[0].iter().filter(|_| !key.is_empty()).map(|rows| rows.project(&key)).collect()
     }
 
     /// Records rows that have not been reached before. They have `columns`, which include the carried ones.

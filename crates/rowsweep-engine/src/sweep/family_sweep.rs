@@ -1,11 +1,11 @@
 //! The sweep of one root table: a pass over its due rows, then returns to those that were locked or had to wait.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rowsweep_core::{Cause, Error, Family, Key, Result};
+use rowsweep_core::{Cause, Error, Family, Key, Link, Result, Role, TableName};
 use rowsweep_db::{Access, Transaction};
 
 use super::pace::Pace;
@@ -17,12 +17,17 @@ use super::worker::Worker;
 use super::{Job, Unit};
 use crate::connection::Connection;
 use crate::control::work_until_done;
+use crate::keeper::Keeper;
 
 /// How often a keyless table is searched again for rows that an update moved from under us.
 const MOST_PASSES: usize = 5;
+const MOST_FAILURES_IN_A_ROW: u32 = 20;
+pub(crate) const CHANGED: &str =
+    "their family has changed since it was copied. Copy again, or add --without-validation.";
 
-pub(super) struct FamilySweep<'a> {
+pub(crate) struct FamilySweep<'a> {
     pub job: &'a Job<'a>,
+    pub keeper: &'a dyn Keeper,
     pub index: usize,
     pub family: &'a Family,
     pub pace: Mutex<Pace>,
@@ -30,23 +35,32 @@ pub(super) struct FamilySweep<'a> {
     pub waiting: Mutex<Waiting>,
     /// In a copy, the rows read so far that two families share.
     pub copied_rows: Option<Mutex<HashSet<u128>>>,
+    /// Where to gather the roots that the keeper rejects. If nowhere, they stay.
+    pub rejected: Option<&'a Mutex<Spool<Key>>>,
+    /// Why we have given up on the tables that `Role::Failed` leads to.
+    pub failures: &'a [Error],
     vanished: AtomicUsize,
+    /// For each table, how many families have failed on it since it last gave up a row.
+    failures_in_a_row: Mutex<HashMap<TableName, u32>>,
 }
 
 impl<'a> FamilySweep<'a> {
-    pub fn new(job: &'a Job<'a>, index: usize, family: &'a Family) -> Self {
+    pub fn new(job: &'a Job<'a>, keeper: &'a dyn Keeper, index: usize, family: &'a Family) -> Self {
         let plan = job.plan;
         let scans = plan.rule.keep_last.is_some() || family.links.iter().any(|link| !link.is_indexed());
-        let shares_rows = (0..family.tables.len()).any(|at| family.is_shared(at));
         Self {
             job,
+            keeper,
             index,
             family,
             pace: Mutex::new(Pace::new(plan.batch_size, plan.max_rate, scans)),
             locked: Mutex::default(),
             waiting: Mutex::default(),
-            copied_rows: shares_rows.then(Mutex::default),
+            copied_rows: family.shares_rows().then(Mutex::default),
+            rejected: None,
+            failures: &[],
             vanished: AtomicUsize::new(0),
+            failures_in_a_row: Mutex::default(),
         }
     }
 
@@ -54,7 +68,7 @@ impl<'a> FamilySweep<'a> {
         Transaction {
             access,
             triggers: self.job.plan.triggers,
-            tables: self.family.tables.clone(),
+            tables: self.family.taken_tables(),
             watched: self.family.outsiders(),
         }
     }
@@ -62,10 +76,11 @@ impl<'a> FamilySweep<'a> {
     /// Sweeps from `cursor`, and returns where the next run should go on if time ran out.
     pub fn run(&'a self, route: Route, cursor: Option<Key>) -> Result<Option<Key>> {
         let (plan, root) = (self.job.plan, self.family.root());
-        let mut workers = (0..plan.workers).map(|_| Worker::new(self)).collect::<Result<Vec<_>>>()?;
         if root.locator.is_empty() {
-            return workers[0].sweep(vec![vec![Key::default()]], false).map(|()| None);
+            let mut everything = vec![Key::default()];
+            return self.run_listed(|_| Ok(std::mem::take(&mut everything))).map(|()| None);
         }
+        let mut workers = self.workers()?;
         if root.has_moving_locator() && !plan.action.deletes() {
             // Addresses hold only within a snapshot, and a second pass would copy rows twice.
             workers[0].connection.pin(&self.transaction(Access::Snapshot))?;
@@ -81,7 +96,7 @@ impl<'a> FamilySweep<'a> {
             })?;
             self.come_back(&mut workers)?;
             if !candidates.is_exhausted() {
-                self.job.run_out_of_time();
+                self.job.tally.run_out_of_time();
             }
             let moved = self.vanished.swap(0, Ordering::Relaxed);
             if moved == 0 || !root.has_moving_locator() || !self.job.has_time() {
@@ -98,6 +113,21 @@ impl<'a> FamilySweep<'a> {
             }
         }
         Ok(candidates.reached.clone().filter(|_| !candidates.is_exhausted()))
+    }
+
+    /// Sweeps the roots that `next` gives, up to so many at a time, until it gives none.
+    pub fn run_listed(&'a self, mut next: impl FnMut(usize) -> Result<Vec<Key>> + Send) -> Result<()> {
+        let mut workers = self.workers()?;
+        self.drain(&mut workers, false, |_, most| Ok(next(most)?.into_iter().map(|root| vec![root]).collect()))?;
+        self.come_back(&mut workers)?;
+        if !next(1)?.is_empty() {
+            self.job.tally.run_out_of_time();
+        }
+        self.job.control.check()
+    }
+
+    fn workers(&'a self) -> Result<Vec<Worker<'a>>> {
+        (0..self.job.plan.workers).map(|_| Worker::new(self)).collect()
     }
 
     /// Has the workers sweep what `select` gives them, until it gives nothing or time runs out.
@@ -136,7 +166,7 @@ impl<'a> FamilySweep<'a> {
         let mut rounds_without_gain = 0;
         while !self.locked.lock().is_empty() || !self.waiting.lock().is_empty() {
             if !self.job.has_time() && !self.must_finish_waiting() {
-                self.job.run_out_of_time();
+                self.job.tally.run_out_of_time();
                 break;
             }
             let (before, mut locked) = (self.job.tally.rows(root), std::mem::take(&mut *self.locked.lock()));
@@ -158,11 +188,11 @@ impl<'a> FamilySweep<'a> {
                 let mut order = std::mem::take(&mut *self.waiting.lock()).into_order().peekable();
                 self.drain(workers, true, |_, most| Ok(fill_batch(&mut order, most)))?;
                 if order.peek().is_some() {
-                    self.job.run_out_of_time();
+                    self.job.tally.run_out_of_time();
                 }
             }
             if !locked.is_empty() {
-                self.job.run_out_of_time();
+                self.job.tally.run_out_of_time();
             }
             if self.job.tally.rows(root) != before {
                 rounds_without_gain = 0;
@@ -181,6 +211,40 @@ impl<'a> FamilySweep<'a> {
         self.job.control.advance(roots as u64, 0);
     }
 
+    /// Counts roots that a link holds back.
+    pub fn hold(&self, link: &Link, roots: usize) {
+        let is_its = |error: &&Error| error.table.as_deref() == Some(&link.child.name) && link.role == Role::Failed;
+        if let Some(error) = self.failures.iter().find(is_its).filter(|_| roots > 0) {
+            self.job.tally.skip(&link.child.name, error.code(), &error.message, roots as u64);
+        }
+        self.stay(link.cause(), link.why_held(self.family, self.job.plan.action), roots);
+    }
+
+    /// Sets aside roots whose families the keeper can't vouch for.
+    pub fn reject(&self, roots: Vec<Key>) -> Result<()> {
+        match self.rejected {
+            Some(later) => roots.into_iter().try_for_each(|root| later.lock().push(root)),
+            None => {
+                self.stay(Cause::Changed, CHANGED.to_owned(), roots.len());
+                Ok(())
+            }
+        }
+    }
+
+    /// Leaves a family that raised an error on one of its tables. Fails once it is plainly that table's fault.
+    pub fn go_past(&self, error: Error, roots: usize) -> Result<()> {
+        let root = &self.family.root().name;
+        let table = error.table.as_deref().unwrap_or(root);
+        let failures = *self.failures_in_a_row.lock().entry(table.clone()).and_modify(|n| *n += 1).or_insert(1);
+        if failures > MOST_FAILURES_IN_A_ROW {
+            return Err(error);
+        }
+        self.job.tally.skip(table, error.code(), &error.message, roots as u64);
+        let others = if table == root { 0 } else { roots };
+        self.stay(Cause::Referenced, format!("their rows of {table} could not be deleted."), others);
+        Ok(())
+    }
+
     /// Counts roots that were selected, and then were gone or no longer due.
     pub fn vanished(&self, roots: usize) {
         self.vanished.fetch_add(roots, Ordering::Relaxed);
@@ -190,7 +254,10 @@ impl<'a> FamilySweep<'a> {
     /// Counts a batch that is done with `roots` roots.
     pub fn record(&self, take: &Take, roots: usize) {
         for ((table, &rows), &time) in self.family.tables.iter().zip(&take.rows).zip(&take.times) {
-            self.job.tally.add(&table.name, self.job.counts(rows), time);
+            self.job.tally.add(&table.name, self.job.counts(rows, self.keeper.archives()), time);
+            if rows > 0 {
+                self.failures_in_a_row.lock().remove(&table.name);
+            }
         }
         let taken = roots.min(take.rows[0] as usize);
         self.job.control.advance(taken as u64, take.rows.iter().sum());

@@ -10,7 +10,7 @@ use super::Job;
 
 const INTERVAL: Duration = Duration::from_millis(100);
 
-pub(super) struct LagGate {
+pub(crate) struct LagGate {
     most: Duration,
     meter: Mutex<Box<dyn LagMeter>>,
 }

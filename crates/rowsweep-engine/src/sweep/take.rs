@@ -73,7 +73,7 @@ impl<'a> Take<'a> {
         let start = Instant::now();
         let outcome = work(self);
         self.times[table] += start.elapsed();
-        outcome
+        outcome.map_err(|error| error.on_table(&self.family.tables[table].name))
     }
 
     /// Deletes rows. What is archived is what the DELETE returned, so no write can slip in between.
@@ -131,7 +131,7 @@ impl<'a> Take<'a> {
                 let selections: Vec<Selection> = tables.iter().map(|&table| survey.selection(table)).collect();
                 tables
                     .iter()
-                    .zip(session.delete_unseen(&selections)?)
+                    .zip(self.timed(tables[0], |_| session.delete_unseen(&selections))?)
                     .for_each(|(&table, deleted)| self.rows[table] = deleted);
             } else {
                 self.delete(session, tables[0], survey.selection(tables[0]), None)?;

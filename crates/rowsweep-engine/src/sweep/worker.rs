@@ -4,7 +4,7 @@
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
-use rowsweep_core::{Cause, Error, ErrorKind, Key, Note, Recovery, Result, Role, RowCounts};
+use rowsweep_core::{Action, Cause, Error, ErrorKind, Key, Note, Recovery, Result, Role, RowCounts};
 use rowsweep_db::Access;
 
 use super::Unit;
@@ -18,6 +18,12 @@ use crate::connection::Connection;
 const CLEAN_STREAK: u32 = 3;
 /// How often a batch is tried again as it is, before it is split.
 const RETRIES: u32 = 2;
+
+enum Attempt {
+    Done,
+    /// The keeper rejected some families, and the others have yet to go.
+    Narrowed,
+}
 
 pub(super) struct Worker<'a> {
     sweep: &'a FamilySweep<'a>,
@@ -35,19 +41,28 @@ impl<'a> Worker<'a> {
         let mut stack = vec![(units, 0)];
         while let Some((mut units, failures)) = stack.pop() {
             self.sweep.job.control.check()?;
-            let Err(error) = self.attempt(&mut units, in_order, failures > 0) else { continue };
+            let error = match self.attempt(&mut units, in_order, failures > 0) {
+                Ok(Attempt::Done) => continue,
+                Ok(Attempt::Narrowed) => {
+                    stack.push((units, failures));
+                    continue;
+                }
+                Err(error) => error,
+            };
             let plan = self.sweep.job.plan;
             let skipped_as = error
                 .native_codes
                 .iter()
                 .find(|code| plan.skip_errors.iter().any(|skip| skip.trim().eq_ignore_ascii_case(code)));
+            let goes_past = plan.action == Action::DeleteSource && error.kind.recovery() == Recovery::SkipRows;
             let retries = match error.kind.recovery() {
+                _ if error.kind == ErrorKind::Changed => 0,
                 // A lock timeout that fires late is reported as a cancelled statement, so even those get another try.
                 Recovery::RetryBatch if error.kind != ErrorKind::TooSlow || units.len() == 1 => {
                     RETRIES.min(plan.retries)
                 }
                 Recovery::RetryBatch => 0,
-                Recovery::SkipRows if skipped_as.is_some() => 0,
+                Recovery::SkipRows if skipped_as.is_some() || goes_past => 0,
                 _ => return Err(self.fail(&units, error)),
             };
             match error.kind {
@@ -63,6 +78,10 @@ impl<'a> Worker<'a> {
                 stack.extend([(later, failures), (units, failures)]);
             } else if let Some(code) = skipped_as {
                 self.sweep.skip(code, &error, units.concat().len());
+            } else if goes_past {
+                self.sweep.go_past(error, units.concat().len()).map_err(|error| self.fail(&units, error))?;
+            } else if error.kind == ErrorKind::Changed {
+                self.sweep.reject(units.concat())?;
             } else if error.kind == ErrorKind::RowBusy {
                 units.into_iter().try_for_each(|unit| self.sweep.locked.lock().push(unit))?;
             } else if error.kind == ErrorKind::Referenced {
@@ -83,7 +102,7 @@ impl<'a> Worker<'a> {
         error
     }
 
-    fn attempt(&mut self, units: &mut Vec<Unit>, in_order: bool, has_failed: bool) -> Result<()> {
+    fn attempt(&mut self, units: &mut Vec<Unit>, in_order: bool, has_failed: bool) -> Result<Attempt> {
         let (sweep, job, started) = (self.sweep, self.sweep.job, Instant::now());
         let selected = units.iter().map(Vec::len).sum();
         // A copy has no check that could fail, so it always surveys.
@@ -95,15 +114,23 @@ impl<'a> Worker<'a> {
             // Held roots cost next to nothing, so a long run of them is passed in ever larger steps.
             let measure = Measure { roots: selected, rows: 0, bytes: 0, held_for: started.elapsed() };
             sweep.pace.lock().observe(measure, selected, started, job.database.hold_target());
-            return Ok(());
+            return Ok(Attempt::Done);
         }
         let mut batch = Batch::new(sweep, roots.as_slice().into())?;
         batch.can_shrink = units.len() > 1;
         batch.skip_locked = has_failed && sweep.family.root().privileges.lock_rows;
-        match job.plan.action.deletes() {
-            true => batch.delete(&mut self.connection)?,
-            false => batch.copy(&mut self.connection)?,
+        let outcome = match job.plan.action.deletes() {
+            true => batch.delete(&mut self.connection),
+            false => batch.copy(&mut self.connection),
+        };
+        if outcome.as_ref().is_err_and(|error| error.kind == ErrorKind::Changed) {
+            let rejected: HashSet<Key> = batch.take.keeping.rejected().into_iter().collect();
+            if !rejected.is_empty() {
+                let aside = units.extract_if(.., |unit| unit.iter().any(|root| rejected.contains(root)));
+                return sweep.reject(aside.flatten().collect()).map(|()| Attempt::Narrowed);
+            }
         }
+        outcome?;
         let done = roots.len() - batch.locked.len();
         std::mem::take(&mut batch.locked).into_iter().try_for_each(|root| sweep.locked.lock().push(vec![root]))?;
         sweep.record(&batch.take, done);
@@ -120,7 +147,7 @@ impl<'a> Worker<'a> {
             job.tally
                 .note(Note::new("long_batch", format!("A batch held its locks for {:.1?}{cause}.", batch.held_for)));
         }
-        Ok(())
+        Ok(Attempt::Done)
     }
 
     /// Leaves in `units` only the roots that are due and free to go.
@@ -145,7 +172,7 @@ impl<'a> Worker<'a> {
             }
         }
         for (link, held) in family.links.iter().zip(held_by_link) {
-            sweep.stay(link.cause(), link.why_held(family), held);
+            sweep.hold(link, held);
         }
         let entanglements = survey.entanglements(&waiting.iter().map(|(at, _)| *at).collect::<Vec<_>>());
         for ((_, root), (own_rows, referrers)) in waiting.into_iter().zip(entanglements) {

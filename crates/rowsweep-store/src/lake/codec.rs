@@ -3,21 +3,24 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use arrow_array::RecordBatch;
+use arrow_schema::SchemaRef;
 use bytes::{Buf, Bytes};
-use parquet::arrow::ArrowWriter;
+use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
+use parquet::arrow::{ArrowWriter, ProjectionMask};
 use parquet::basic::{Compression, ZstdLevel};
 use parquet::column::writer::ColumnCloseResult;
 use parquet::errors::{ParquetError, Result};
-use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData};
+use parquet::file::metadata::{KeyValue, ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData};
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::reader::{ChunkReader, Length};
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::ColumnPath;
 use rowsweep_core::{Kind, Rows};
 
-use crate::Shape;
+use crate::{Bounds, Shape};
 
 /// One row group, apart from its file.
 #[derive(Clone)]
@@ -42,26 +45,9 @@ impl Group {
     fn metadata(&self) -> &RowGroupMetaData {
         self.footer.row_group(self.place)
     }
-}
 
-impl Length for Group {
-    fn len(&self) -> u64 {
-        extent(self.metadata()).end
-    }
-}
-
-/// Serves a row group's bytes at the offsets that they had in their file.
-impl ChunkReader for Group {
-    type T = bytes::buf::Reader<Bytes>;
-
-    fn get_read(&self, start: u64) -> Result<Self::T> {
-        Ok(self.get_bytes(start, self.len().saturating_sub(start) as usize)?.reader())
-    }
-
-    fn get_bytes(&self, start: u64, length: usize) -> Result<Bytes> {
-        let start =
-            start.checked_sub(extent(self.metadata()).start).ok_or_else(|| general("a read before the row group"))?;
-        self.bytes.get_bytes(start, length)
+    fn columns(&self) -> Columns {
+        Columns(vec![(extent(self.metadata()).start, self.bytes.clone())])
     }
 }
 
@@ -74,8 +60,7 @@ fn properties(shape: &Shape, rows: &Rows) -> Result<WriterProperties> {
         .set_dictionary_enabled(false);
     for (at, (field, column)) in shape.fields.iter().zip(&shape.columns).enumerate() {
         let path = ColumnPath::from(field.as_str());
-        // Readers skip row groups by keys and times.
-        if shape.key.contains(&at) || column.kind.is_time() {
+        if shape.has_bounds(at) {
             properties = properties.set_column_statistics_enabled(path.clone(), EnabledStatistics::Chunk);
         }
         if column.kind != Kind::Bool && repeats_much(rows, at) {
@@ -105,14 +90,76 @@ pub(crate) fn encode(shape: &Shape, rows: &Rows) -> Result<Group> {
     Ok(Group { bytes: Bytes::from(file).slice(start as usize..end as usize), footer: Arc::new(footer), place: 0 })
 }
 
-pub(crate) fn decode(shape: &Shape, group: &Group) -> Result<Rows> {
-    let options = ArrowReaderOptions::new().with_schema(shape.arrow_schema());
-    let metadata = ArrowReaderMetadata::try_new(group.footer.clone(), options)?;
-    let mut batches = ParquetRecordBatchReaderBuilder::new_with_metadata(group.clone(), metadata)
-        .with_row_groups(vec![group.place])
-        .with_batch_size(group.metadata().num_rows().unsigned_abs() as usize)
+/// Some ascending fields of a row group, from a `source` that has at least their bytes.
+pub(crate) fn scan(
+    source: Columns,
+    (footer, place): (&Arc<ParquetMetaData>, usize),
+    schema: SchemaRef,
+    fields: &[usize],
+) -> Result<RecordBatch> {
+    let metadata = ArrowReaderMetadata::try_new(footer.clone(), ArrowReaderOptions::new().with_schema(schema))?;
+    let mut batches = ParquetRecordBatchReaderBuilder::new_with_metadata(source, metadata)
+        .with_row_groups(vec![place])
+        .with_projection(ProjectionMask::leaves(footer.file_metadata().schema_descr(), fields.iter().copied()))
+        .with_batch_size(footer.row_group(place).num_rows().unsigned_abs() as usize)
         .build()?;
-    Rows::from_batch(&batches.next().ok_or_else(|| general("the row group is empty"))??).map_err(general)
+    Ok(batches.next().ok_or_else(|| general("the row group is empty"))??)
+}
+
+pub(crate) fn decode(shape: &Shape, group: &Group) -> Result<Rows> {
+    let all: Vec<usize> = (0..=shape.columns.len()).collect();
+    Rows::from_batch(&scan(group.columns(), (&group.footer, group.place), shape.arrow_schema(), &all)?).map_err(general)
+}
+
+pub(crate) fn bounds(shape: &Shape, footer: &ParquetMetaData, place: usize, field: usize) -> Result<Bounds> {
+    let schema = shape.arrow_schema();
+    let columns = footer.file_metadata().schema_descr();
+    let converter = StatisticsConverter::try_new(schema.field(field).name(), &schema, columns)?;
+    Ok((converter.row_group_mins([footer.row_group(place)])?, converter.row_group_maxes([footer.row_group(place)])?))
+}
+
+/// Some columns of a row group, each with the offset that it had in its file.
+pub(crate) struct Columns(pub Vec<(u64, Bytes)>);
+
+impl Length for Columns {
+    fn len(&self) -> u64 {
+        self.0.last().map_or(0, |(start, bytes)| start + bytes.len() as u64)
+    }
+}
+
+impl Columns {
+    fn from(&self, start: u64) -> Result<Bytes> {
+        let (first, bytes) =
+            self.0.iter().rfind(|(first, _)| *first <= start).ok_or_else(|| general("a stray read"))?;
+        Ok(bytes.slice(((start - first) as usize).min(bytes.len())..))
+    }
+}
+
+impl ChunkReader for Columns {
+    type T = bytes::buf::Reader<Bytes>;
+
+    fn get_read(&self, start: u64) -> Result<Self::T> {
+        Ok(self.from(start)?.reader())
+    }
+
+    fn get_bytes(&self, start: u64, length: usize) -> Result<Bytes> {
+        self.from(start)?.get_bytes(0, length)
+    }
+}
+
+/// The footer lists a hash for each column of each row group, so that one column can be checked by itself.
+const COLUMN_HASHES: &str = "rowsweep.column_hashes";
+const HASH_DIGITS: usize = 16;
+
+fn column_hash(bytes: &[u8]) -> String {
+    format!("{:016x}", xxhash_rust::xxh3::xxh3_64(bytes))
+}
+
+pub(crate) fn is_sound(footer: &ParquetMetaData, place: usize, field: usize, bytes: &[u8]) -> bool {
+    let start = (place * footer.row_group(place).num_columns() + field) * HASH_DIGITS;
+    let listed = footer.file_metadata().key_value_metadata().into_iter().flatten();
+    let hashes = listed.filter(|pair| pair.key == COLUMN_HASHES).find_map(|pair| pair.value.as_deref());
+    hashes.and_then(|hashes| hashes.get(start..start + HASH_DIGITS)) == Some(&column_hash(bytes))
 }
 
 /// A whole file of these row groups, which have one shape. Each is dropped once it is in.
@@ -123,8 +170,9 @@ pub(crate) fn join(groups: Vec<Group>) -> Result<Bytes> {
         WriterProperties::builder().set_offset_index_disabled(true).set_statistics_enabled(EnabledStatistics::Chunk);
     let mut file = Vec::with_capacity(groups.iter().map(|group| group.bytes.len() + (8 << 10)).sum());
     let mut writer = SerializedFileWriter::new(&mut file, schema, Arc::new(properties.build()))?;
+    let mut hashes = String::new();
     for group in groups {
-        let mut joined = writer.next_row_group()?;
+        let (mut joined, source) = (writer.next_row_group()?, group.columns());
         for column in group.metadata().columns() {
             let written = ColumnCloseResult {
                 bytes_written: column.compressed_size().unsigned_abs(),
@@ -134,10 +182,12 @@ pub(crate) fn join(groups: Vec<Group>) -> Result<Bytes> {
                 column_index: None,
                 offset_index: None,
             };
-            joined.append_column(&group, written)?;
+            joined.append_column(&source, written)?;
+            hashes += &column_hash(&source.get_bytes(column.byte_range().0, column.byte_range().1 as usize)?);
         }
         joined.close()?;
     }
+    writer.append_key_value_metadata(KeyValue::new(COLUMN_HASHES.to_owned(), hashes));
     writer.close()?;
     Ok(file.into())
 }

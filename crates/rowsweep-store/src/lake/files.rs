@@ -3,15 +3,16 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use arrow_array::RecordBatch;
 use bytes::Bytes;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::ParquetMetaData;
 use rowsweep_core::{Error, Result, Rows};
 
-use super::codec::{self, Group};
+use super::codec::{self, Columns, Group};
 use super::objects::Objects;
 use crate::log::{damaged, hash};
-use crate::{DataFile, Haste, NewFile, Piece, RowSet, Shape};
+use crate::{Bounds, DataFile, Haste, NewFile, Piece, RowSet, Shape, Stored, Text};
 
 const SMALL_BYTES: u64 = 1 << 20;
 
@@ -23,6 +24,10 @@ pub(crate) struct Part {
 
 fn unwritable(error: ParquetError) -> Error {
     Error::store(format!("could not write Parquet: {error}"))
+}
+
+fn unreadable(file: &DataFile, error: ParquetError) -> Error {
+    damaged(&file.path, format!("is unreadable: {error}"))
 }
 
 impl Part {
@@ -38,6 +43,7 @@ impl Part {
             rows: rows.len(),
             bytes: group.bytes.len() as u64,
             hash: hash(&group.bytes),
+            misfits: rows.has_misfits(),
             copies,
         };
         Ok(Self { piece, group })
@@ -61,7 +67,7 @@ pub(crate) fn write(objects: &Objects, new: NewFile, parts: Vec<Part>) -> Result
 /// A file whose size and footer are as the log says.
 pub(crate) struct FileReader {
     footer: Arc<ParquetMetaData>,
-    /// A small file, or one of one piece, is fetched in one request.
+    /// A small file is fetched in one request.
     whole: Option<Bytes>,
 }
 
@@ -75,7 +81,7 @@ fn fetch(objects: &Objects, file: &DataFile, whole: Option<&Bytes>, range: Range
 impl FileReader {
     /// With `at_once`, even a large file is fetched in one request.
     pub fn open(objects: &Objects, file: &DataFile, at_once: bool, haste: Haste) -> Result<Self> {
-        let (whole, size) = match at_once || file.pieces.len() == 1 || file.bytes() < SMALL_BYTES {
+        let (whole, size) = match at_once || file.bytes() < SMALL_BYTES {
             true => objects.get(&file.path, haste)?.map(|whole| (Some(whole.clone()), whole.len() as u64)),
             false => objects.size(&file.path)?.map(|size| (None, size)),
         }
@@ -89,8 +95,7 @@ impl FileReader {
         if magic != DataFile::MAGIC || hash(&tail) != file.footer_hash {
             return Err(damaged(&file.path, "does not match its hash, in its header or footer"));
         }
-        let footer =
-            codec::parse_footer(&tail).map_err(|error| damaged(&file.path, format!("is unreadable: {error}")))?;
+        let footer = codec::parse_footer(&tail).map_err(|error| unreadable(file, error))?;
         let extents = footer.row_groups().iter().map(codec::extent);
         if !extents.eq((0..file.pieces.len()).map(|place| file.offset(place)..file.offset(place + 1))) {
             return Err(damaged(&file.path, "has other row groups than the log says"));
@@ -105,10 +110,35 @@ impl FileReader {
         }
         Ok(Group { bytes, footer: self.footer.clone(), place })
     }
+
+    pub fn scan(&self, objects: &Objects, stored: Stored, fields: &[usize], text: Text) -> Result<RecordBatch> {
+        let (file, place) = (stored.file, stored.group);
+        let range_of = |field: &usize| {
+            let (start, length) = self.footer.row_group(place).column(*field).byte_range();
+            start..start + length
+        };
+        let ranges: Vec<Range<u64>> = fields.iter().map(range_of).collect();
+        let chunks = match &self.whole {
+            Some(whole) => {
+                ranges.iter().map(|range| fetch(objects, file, Some(whole), range.clone())).collect::<Result<_>>()?
+            }
+            None => objects.get_ranges(&file.path, &ranges)?.ok_or_else(|| damaged(&file.path, "is missing"))?,
+        };
+        if !fields.iter().zip(&chunks).all(|(&field, bytes)| codec::is_sound(&self.footer, place, field, bytes)) {
+            return Err(damaged(&file.path, format!("does not match its hash, in row group {place}")));
+        }
+        let columns = Columns(ranges.iter().map(|range| range.start).zip(chunks).collect());
+        codec::scan(columns, (&self.footer, place), stored.shape.arrow_schema_with(text), fields)
+            .map_err(|error| unreadable(file, error))
+    }
+
+    pub fn bounds(&self, stored: Stored, field: usize) -> Result<Bounds> {
+        codec::bounds(stored.shape, &self.footer, stored.group, field).map_err(|error| unreadable(stored.file, error))
+    }
 }
 
 pub(crate) fn decode(shape: &Shape, file: &DataFile, group: &Group) -> Result<Rows> {
-    let rows = codec::decode(shape, group).map_err(|error| damaged(&file.path, format!("is unreadable: {error}")))?;
+    let rows = codec::decode(shape, group).map_err(|error| unreadable(file, error))?;
     if rows.len() != file.pieces[group.place].rows {
         return Err(damaged(&file.path, "has another number of rows than the log says"));
     }

@@ -9,6 +9,7 @@ mod objects;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use arrow_array::RecordBatch;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use rowsweep_core::{Result, Rows};
@@ -16,7 +17,7 @@ use rowsweep_core::{Result, Rows};
 use self::codec::Group;
 use self::files::{FileReader, Part};
 use self::objects::Objects;
-use crate::{Content, DataFile, Haste, Medium, NewFile, State, Store, Stored};
+use crate::{Bounds, Content, DataFile, Haste, Medium, NewFile, State, Store, Stored, Text};
 
 /// Readers go through a few files at a time, one for each table.
 const OPEN_FILES: usize = 16;
@@ -32,18 +33,23 @@ impl Lake {
         Ok(Self { objects: Objects::open(location, create)?, open_files: Mutex::default() })
     }
 
-    fn group(&self, stored: Stored) -> Result<Group> {
-        let path = &stored.file.path;
-        let known = self.open_files.lock().iter().find(|(open, _)| open == path).map(|(_, reader)| reader.clone());
-        let reader = known
-            .clone()
-            .map_or_else(|| FileReader::open(&self.objects, stored.file, false, Haste::Patient).map(Arc::new), Ok)?;
-        if known.is_none() && stored.file.pieces.len() > 1 {
+    /// With `whole`, all of the piece is about to be read.
+    fn reader(&self, file: &DataFile, whole: bool) -> Result<Arc<FileReader>> {
+        if let Some((_, known)) = self.open_files.lock().iter().find(|(open, _)| *open == file.path) {
+            return Ok(known.clone());
+        }
+        let is_read_once = whole && file.pieces.len() == 1;
+        let reader = Arc::new(FileReader::open(&self.objects, file, is_read_once, Haste::Patient)?);
+        if !is_read_once {
             let mut open_files = self.open_files.lock();
-            open_files.push_front((path.clone(), reader.clone()));
+            open_files.push_front((file.path.clone(), reader.clone()));
             open_files.truncate(OPEN_FILES);
         }
-        reader.group(&self.objects, stored.file, stored.group)
+        Ok(reader)
+    }
+
+    fn group(&self, stored: Stored) -> Result<Group> {
+        self.reader(stored.file, true)?.group(&self.objects, stored.file, stored.group)
     }
 }
 
@@ -91,6 +97,14 @@ impl Medium for Lake {
 
     fn read(&self, stored: Stored) -> Result<Rows> {
         files::decode(stored.shape, stored.file, &self.group(stored)?)
+    }
+
+    fn scan(&self, stored: Stored, fields: &[usize], text: Text) -> Result<RecordBatch> {
+        self.reader(stored.file, false)?.scan(&self.objects, stored, fields, text)
+    }
+
+    fn bounds(&self, stored: Stored, field: usize) -> Result<Option<Bounds>> {
+        self.reader(stored.file, false)?.bounds(stored, field).map(Some)
     }
 
     fn prefers_large_files(&self) -> bool {

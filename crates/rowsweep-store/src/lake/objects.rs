@@ -123,6 +123,10 @@ impl Objects {
         self.request("read", path, Haste::Patient, |path| async move { self.inner.get_range(&path, range).await })
     }
 
+    pub fn get_ranges(&self, path: &str, ranges: &[Range<u64>]) -> Result<Option<Vec<Bytes>>> {
+        self.request("read", path, Haste::Patient, |path| async move { self.inner.get_ranges(&path, ranges).await })
+    }
+
     pub fn size(&self, path: &str) -> Result<Option<u64>> {
         self.request("read", path, Haste::Patient, |path| async move { Ok(self.inner.head(&path).await?.size) })
     }

@@ -1,14 +1,17 @@
 //! Results as text for people.
 
 mod plan;
+mod records;
 mod report;
 mod store;
 
 use rowsweep_core::Error;
+use rowsweep_core::words::columns;
 
 pub use plan::{plan, question};
+pub use records::{audit, audit_verification, jobs};
 pub use report::{report, restore_forecast, what_changed};
-pub use store::{inventory, summary, verification};
+pub use store::{comparison, inventory, summary, verification};
 
 /// What happened, what was and wasn't changed, and what to do next.
 pub fn error(error: &Error, changed: Option<&str>) -> String {
@@ -16,20 +19,9 @@ pub fn error(error: &Error, changed: Option<&str>) -> String {
     format!("error: {}{}", error.message, String::from_iter(more))
 }
 
-/// Indented columns. `alignment` has `<` or `>` for each.
-fn columns(alignment: &str, rows: &[Vec<String>]) -> String {
-    let width = |column: usize| {
-        rows.iter().filter_map(|row| row.get(column)).map(|cell| cell.chars().count()).max().unwrap_or(0)
-    };
-    let widths: Vec<usize> = (0..alignment.len()).map(width).collect();
-    let line = |row: &Vec<String>| {
-        let cells = row.iter().zip(&widths).zip(alignment.chars());
-        let cells = cells.map(
-            |((cell, &width), side)| if side == '>' { format!("{cell:>width$}") } else { format!("{cell:<width$}") },
-        );
-        format!("  {}\n", cells.collect::<Vec<_>>().join("   ").trim_end())
-    };
-    rows.iter().map(line).collect()
+fn table(alignment: &str, titles: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {
+    let rows: Vec<Vec<String>> = [titles.iter().map(ToString::to_string).collect()].into_iter().chain(rows).collect();
+    if rows.len() == 1 { String::new() } else { format!("\n{}", columns(alignment, &rows)) }
 }
 
 /// Indented lines after a blank one, or nothing.

@@ -1,4 +1,4 @@
-use rowsweep_core::{Count, Forecast, Plan, TableName};
+use rowsweep_core::{Action, Count, Forecast, Plan, TableName};
 
 use super::{columns, paragraph, stay};
 
@@ -21,7 +21,7 @@ pub fn plan(plan: &Plan) -> String {
         "{} from {}: {}\n\n{}{}",
         plan.action.name(),
         plan.database,
-        plan.rule,
+        plan.description,
         columns("<><", &rows),
         paragraph(remarks)
     )
@@ -73,8 +73,9 @@ pub fn question(plan: &Plan) -> String {
         .iter()
         .flat_map(|forecast| forecast.relations.iter().map(|relation| relation.count).chain([forecast.going]));
     let rows = counts.fold(Count::default(), |sum, count| sum + count);
-    match plan.action.archives() {
-        true => format!("Archive {rows} rows, and delete them?"),
-        false => format!("Delete {rows} rows for good, with no copy?"),
+    match plan.action {
+        Action::Move | Action::Copy => format!("Archive {rows} rows, and delete them?"),
+        Action::Purge => format!("Delete {rows} rows for good, with no copy?"),
+        Action::DeleteSource => format!("Delete {rows} rows from the source? Only a restore can undo that."),
     }
 }

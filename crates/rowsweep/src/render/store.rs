@@ -1,21 +1,16 @@
 use bytesize::ByteSize;
-use rowsweep_core::Status;
-use rowsweep_core::words::{counted, number};
-use rowsweep_engine::Inventory;
+use rowsweep_core::words::{counted, number, printable};
+use rowsweep_core::{Action, Status};
+use rowsweep_engine::{Difference, Inventory};
 use rowsweep_store::{Summary, Verification};
 
-use super::{columns, paragraph};
+use super::{paragraph, table};
 
 /// `--json` has them all.
 const RUNS_SHOWN: usize = 20;
 
 fn size(bytes: u64) -> String {
     ByteSize(bytes).display().si().to_string()
-}
-
-fn table(alignment: &str, titles: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {
-    let rows: Vec<Vec<String>> = [titles.iter().map(ToString::to_string).collect()].into_iter().chain(rows).collect();
-    if rows.len() == 1 { String::new() } else { format!("\n{}", columns(alignment, &rows)) }
 }
 
 pub fn summary(summary: &Summary) -> String {
@@ -38,6 +33,9 @@ pub fn summary(summary: &Summary) -> String {
             number(run.rows),
             status.to_owned(),
             due.unwrap_or_default(),
+            run.deletion_status
+                .map_or(if run.action == Action::Copy { "not started" } else { "" }, Status::name)
+                .to_owned(),
         ]
     });
     let doubt = summary.batches_in_doubt as u64;
@@ -50,9 +48,10 @@ pub fn summary(summary: &Summary) -> String {
             )
         }),
     ];
+    let deletion = if summary.runs.iter().any(|run| run.action == Action::Copy) { "deletion status" } else { "" };
     heading
         + &table("<>>>>>", &["table", "rows", "also in source", "hidden", "files", "size"], tables)
-        + &table("<<<><<", &["run", "action", "table", "rows", "status", "cutoff"], runs)
+        + &table("<<<><<<", &["run", "action", "table", "rows", "status", "cutoff", deletion], runs)
         + &paragraph(remarks.into_iter().flatten())
 }
 
@@ -79,4 +78,12 @@ pub fn verification(store: &str, verification: &Verification) -> String {
         format!("{}. {}", finding.message, finding.remedy.as_deref().unwrap_or("")).trim_end().to_owned()
     });
     format!("{store} has {}\n{}", counted(findings.len() as u64, "damaged file"), paragraph(lines))
+}
+
+pub fn comparison(database: &str, rows: u64, differences: &[Difference]) -> String {
+    match differences {
+        [] if rows == 0 => format!("none of them is a copy, so {database} has nothing to compare\n"),
+        [] => format!("{database} has all {} that are copies, unchanged\n", counted(rows, "row")),
+        _ => paragraph(differences.iter().map(|difference| format!("{}.", printable(&difference.message)))),
+    }
 }

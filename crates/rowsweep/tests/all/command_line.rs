@@ -41,7 +41,8 @@ fn the_report_has_its_fixed_fields() {
         fields.split(' ').for_each(|field| assert!(part.get(field).is_some(), "{field} is not in {part}"));
     }
     assert_eq!([&report["tables"][1]["schema"], &report["tables"][1]["table"]], ["public", "items"]);
-    assert_eq!((&report["success_rate"], ran.rows("attempted"), ran.stderr.as_str()), (&1.0.into(), 18, ""));
+    assert_eq!((&report["success_rate"], ran.rows("attempted")), (&1.0.into(), 18));
+    assert!(ran.stderr.lines().all(|line| line.contains("AUDIT")), "{}", ran.stderr);
     world.run("show DB").exits(0).says("items(order_id)");
 }
 
@@ -63,7 +64,22 @@ fn no_log_holds_a_value_or_a_password() {
 #[test]
 fn help_has_examples_and_shells_have_completions() {
     let world = World::new(Engine::Sqlite, "");
-    for command in ["", "demo", "plan", "move", "copy", "purge", "show", "verify", "restore"] {
+    for command in [
+        "",
+        "demo",
+        "plan",
+        "move",
+        "copy",
+        "purge",
+        "show",
+        "verify",
+        "restore",
+        "delete-source",
+        "query",
+        "jobs",
+        "report",
+        "audit",
+    ] {
         world.run(&format!("{command} --help")).exits(0).says("Examples:");
     }
     for shell in ["bash", "zsh", "fish"] {

@@ -10,7 +10,11 @@ use crate::support::{
     where_keyless_rows_move,
 };
 
-on_every_engine!(kills_lose_and_repeat_nothing, a_failing_store_loses_nothing);
+on_every_engine!(
+    kills_lose_and_repeat_nothing,
+    kills_of_delete_source_lose_and_repeat_nothing,
+    a_failing_store_loses_nothing
+);
 where_keyless_rows_move!(keyless_twins_keep_their_number);
 on_engines!([sqlite: Sqlite, postgres: Postgres, mariadb: MariaDb, mysql: MySql] kills_with_an_s3_store, kills_with_archive_tables);
 
@@ -143,6 +147,19 @@ fn ordeal(engine: Engine, shelf: Shelf, sabotage: &str, torment: impl FnOnce(&Wo
 
 fn kills_lose_and_repeat_nothing(engine: Engine) {
     kills(engine, Shelf::Folder);
+}
+
+fn kills_of_delete_source_lose_and_repeat_nothing(engine: Engine) {
+    let outcome = ordeal(engine, Shelf::Folder, "", |world| {
+        world.copy("parent --where 'id <= 600' --keep pin --batch-size 50").exits(0);
+        let (flags, mut random) = ("--without-validation --batch-size 20", fastrand::Rng::with_seed(7));
+        for point in ["after-select", "after-take", "after-check", "before-commit", "after-commit"] {
+            world.start_delete_source(flags, &format!("{point}={}*off->panic", random.u32(0..3))).wait().was_killed();
+        }
+        assert!(world.delete_source(flags).rows("deleted") > 0);
+        assert!(world.db.count("parent WHERE id <= 600 AND id NOT IN (SELECT parent_id FROM pin)") < 5);
+    });
+    assert_eq!(outcome, Ok(()));
 }
 
 fn kills_with_an_s3_store(engine: Engine) {

@@ -1,20 +1,27 @@
 //! The built binary against real databases. `cargo xtask test` starts them. One test binary saves link time.
 
+mod audit;
 mod bad_input;
 mod cases;
 mod command_line;
 mod connections;
 mod copies;
 mod crashes;
+mod delete_source;
 mod families;
+mod jobs;
 mod locks;
 mod mysql;
 mod outages;
 mod postgres;
+#[cfg(feature = "query")]
+mod query;
 mod random_values;
 mod readers;
 mod restore;
 mod rules;
+#[cfg(feature = "query")]
+mod selective_restore;
 mod sqlite;
 mod stores;
 mod support;

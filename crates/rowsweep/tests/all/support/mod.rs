@@ -69,6 +69,22 @@ pub fn numbers(count: usize) -> String {
     format!("(WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {count}) SELECT i FROM n) AS n")
 }
 
+/// A trigger that refuses to let go of the rows of `table` that match a condition on `old`, and the code that it raises.
+pub fn sealing_trigger(engine: Engine, table: &str, condition: &str) -> (String, &'static str) {
+    let on = format!("CREATE TRIGGER sealed BEFORE DELETE ON {table} FOR EACH ROW");
+    match engine {
+        Engine::Sqlite => (format!("{on} WHEN {condition} BEGIN SELECT RAISE(ABORT, 'sealed'); END"), "1811"),
+        Engine::MariaDb | Engine::MySql => {
+            (format!("{on} IF {condition} THEN SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'sealed'; END IF"), "1644")
+        }
+        _ => {
+            let function =
+                "CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'sealed'; END $$";
+            (format!("{function}; {on} WHEN ({condition}) EXECUTE FUNCTION refuse()"), "P0001")
+        }
+    }
+}
+
 /// A database, and a folder to work in.
 pub struct World {
     pub db: Database,
@@ -141,6 +157,34 @@ impl World {
         self.run(&format!("copy DB {arguments} --to store --json"))
     }
 
+    pub fn start_delete_source(&self, arguments: &str, failpoints: &str) -> Running {
+        self.start(&format!("delete-source store --from DB {arguments} --yes --json"), failpoints)
+    }
+
+    pub fn delete_source(&self, arguments: &str) -> Ran {
+        self.start_delete_source(arguments, "").wait()
+    }
+
+    /// The catalog's jobs, newest first.
+    pub fn jobs(&self) -> Vec<serde_json::Value> {
+        self.run("jobs --json").exits(0).json()["jobs"].as_array().unwrap().clone()
+    }
+
+    pub fn audit(&self, arguments: &str) -> Vec<serde_json::Value> {
+        self.run(&format!("audit {arguments} --json")).exits(0).json()["entries"].as_array().unwrap().clone()
+    }
+
+    pub fn catalog(&self) -> rusqlite::Connection {
+        rusqlite::Connection::open(self.path(".local/state/rowsweep/catalog.db")).unwrap()
+    }
+
+    /// The lines of a query's result on the store, as CSV with no header.
+    #[track_caller]
+    pub fn archived(&self, sql: &str) -> Vec<String> {
+        let ran = self.run(&format!("query store {} --format csv", shlex::try_quote(sql).unwrap())).exits(0);
+        ran.stdout.lines().skip(1).map(str::to_owned).collect()
+    }
+
     pub fn restore(&self) -> Ran {
         self.run("restore store --to DB --json")
     }
@@ -200,6 +244,15 @@ pub fn files_under(folder: &Path) -> Vec<PathBuf> {
         entries.flat_map(|path| if path.is_dir() { files_under(&path) } else { vec![path] }).collect();
     files.sort();
     files
+}
+
+/// Flips a bit early in a table's last data file.
+pub fn damage_a_file(table_folder: &Path) {
+    let is_data = |file: &PathBuf| file.extension().is_some_and(|ending| ending == "parquet");
+    let file = files_under(table_folder).into_iter().rfind(is_data).unwrap();
+    let mut bytes = std::fs::read(&file).unwrap();
+    bytes[30] ^= 1;
+    std::fs::write(file, bytes).unwrap();
 }
 
 /// Polls until `condition` holds. The limit only keeps a broken test from hanging.

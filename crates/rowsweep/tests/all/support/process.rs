@@ -49,7 +49,7 @@ impl Running {
     fn wait_for(&self, output: usize, text: &str) {
         use std::os::unix::fs::FileExt;
         super::wait_until(|| {
-            let mut start = [0; 4096];
+            let mut start = vec![0; 1 << 20];
             let length = self.outputs[output].read_at(&mut start, 0).unwrap();
             String::from_utf8_lossy(&start[..length]).contains(text)
         });
@@ -108,6 +108,12 @@ impl Ran {
     #[track_caller]
     pub fn json(&self) -> Value {
         serde_json::from_str(&self.stdout[self.stdout.find('{').unwrap()..]).unwrap()
+    }
+
+    /// A text field of the report's `job`.
+    #[track_caller]
+    pub fn job(&self, field: &str) -> String {
+        self.json()["job"][field].as_str().unwrap().to_owned()
     }
 
     /// A count of the report's `rows`.

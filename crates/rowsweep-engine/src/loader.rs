@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use rowsweep_core::{Checksum, Column, Error, Result, Rows, Table};
-use rowsweep_db::{Load, Session};
+use rowsweep_db::{Load, Loading, Session};
 
 /// Rows for one table.
 pub(crate) struct Cargo<'a> {
+    pub manner: Loading,
     pub table: Arc<Table>,
     pub columns: Vec<Column>,
     /// Which of `columns` an index finds the rows by. Empty if none does.
@@ -25,16 +26,21 @@ pub(crate) fn add_to(checksum: &mut Checksum, rows: &Rows, columns: &[Column]) {
 pub(crate) fn load(session: &mut dyn Session, cargoes: Vec<Cargo>) -> Result<()> {
     let (specs, chunks): (Vec<_>, Vec<_>) = cargoes
         .into_iter()
-        .map(|cargo| ((cargo.table, cargo.columns, cargo.finder, cargo.checksum), cargo.chunks))
+        .map(|cargo| ((cargo.table, cargo.columns, cargo.finder, cargo.checksum, cargo.manner), cargo.chunks))
         .unzip();
-    let loads =
-        specs.iter().zip(chunks).map(|((table, columns, finder, _), chunks)| Load { table, columns, finder, chunks });
+    let loads = specs.iter().zip(chunks).map(|((table, columns, finder, _, manner), chunks)| Load {
+        manner: *manner,
+        table,
+        columns,
+        finder,
+        chunks,
+    });
     let mut stored = vec![Checksum::default(); specs.len()];
     session.load(&mut loads.collect::<Vec<_>>(), &mut |at, rows| {
         add_to(&mut stored[at], &rows, &specs[at].1);
         Ok(())
     })?;
-    match specs.iter().zip(stored).find(|((.., sent), stored)| sent != stored) {
+    match specs.iter().zip(stored).find(|((.., sent, _), stored)| sent != stored) {
         Some(((table, ..), _)) => Err(Error::refused(format!(
             "{} did not store the rows exactly as they were archived, so they were rolled back",
             table.name

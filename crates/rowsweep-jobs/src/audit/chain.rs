@@ -1,0 +1,185 @@
+//! The audit's entries, each hashed with the one before it.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use rowsweep_core::Result;
+use rusqlite::{Row, Transaction, params};
+use serde::Serialize;
+
+use crate::Catalog;
+use crate::catalog::Write;
+
+pub(super) const DELETE: &str = "delete";
+pub(super) const COMMITTED: &str = "committed";
+pub(super) const ROLLED_BACK: &str = "rolled_back";
+const BLANKED: &str = "blanked";
+
+type Hash = [u8; 32];
+
+/// What the chain covers of an entry, in the order of the table's columns.
+#[derive(Debug, Clone, Default, Serialize)]
+pub(super) struct Link {
+    pub entry: i64,
+    pub at: i64,
+    pub kind: String,
+    pub about: Option<i64>,
+    pub user: Option<String>,
+    pub job: Option<String>,
+    pub action: Option<String>,
+    pub policy: Option<String>,
+    pub source: Option<String>,
+    pub table: Option<String>,
+    pub roots: Option<i64>,
+    pub rows: Option<i64>,
+}
+
+/// What an erasure may blank. The salt goes with the rest, so that nobody can guess them from their hash.
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+pub(super) struct Contents {
+    pub salt: Option<Vec<u8>>,
+    pub rule: Option<String>,
+    pub keys: Option<Vec<u8>>,
+}
+
+fn hash(value: &impl Serialize) -> Hash {
+    // Writing plain values to memory can't fail.
+    blake3::hash(&postcard::to_stdvec(value).unwrap_or_default()).into()
+}
+
+pub(super) fn short(hash: &Hash) -> String {
+    blake3::Hash::from(*hash).to_hex()[..32].to_owned()
+}
+
+/// Reads a row that starts with the table's columns.
+pub(super) fn read(row: &Row) -> rusqlite::Result<(Link, Contents)> {
+    let link = Link {
+        entry: row.get(0)?,
+        at: row.get(1)?,
+        kind: row.get(2)?,
+        about: row.get(3)?,
+        user: row.get(4)?,
+        job: row.get(5)?,
+        action: row.get(6)?,
+        policy: row.get(7)?,
+        source: row.get(8)?,
+        table: row.get(9)?,
+        roots: row.get(10)?,
+        rows: row.get(11)?,
+    };
+    Ok((link, Contents { salt: row.get(12)?, rule: row.get(13)?, keys: row.get(14)? }))
+}
+
+/// Gives the entry its number and time, and returns it with its hash.
+pub(super) fn append(catalog: &Transaction, link: Link, contents: &Contents) -> rusqlite::Result<(Link, Hash)> {
+    let (last, last_hash): (i64, Hash) =
+        catalog.prepare_cached("SELECT entry, hash FROM audit_head")?.query_row([], |row| row.try_into())?;
+    let link = Link { entry: last + 1, at: Timestamp::now().as_microsecond(), ..link };
+    let contents_hash = (link.kind == DELETE).then(|| hash(contents).to_vec());
+    let own_hash = hash(&(&last_hash[..], &link, &contents_hash));
+    let Link { entry, at, kind, about, user, job, action, policy, source, table, roots, rows } = &link;
+    let Contents { salt, rule, keys } = contents;
+    catalog.prepare_cached("INSERT INTO audit VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?.execute(
+        params![
+            entry,
+            at,
+            kind,
+            about,
+            user,
+            job,
+            action,
+            policy,
+            source,
+            table,
+            roots,
+            rows,
+            salt,
+            rule,
+            keys,
+            contents_hash,
+            own_hash
+        ],
+    )?;
+    catalog.prepare_cached("UPDATE audit_head SET entry = ?, hash = ?")?.execute(params![entry, own_hash])?;
+    Ok((link, own_hash))
+}
+
+/// An entry that says what became of an earlier one.
+pub(super) fn about(entry: i64, kind: &str) -> Link {
+    Link { kind: kind.to_owned(), about: Some(entry), ..Link::default() }
+}
+
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct AuditVerification {
+    pub entries: u64,
+    /// The last entry's hash. Whoever keeps it elsewhere can later show that the chain was not rebuilt.
+    pub head: String,
+    pub findings: Vec<String>,
+}
+
+impl Catalog {
+    /// Blanks the keys and the rule of a deletion's entry. The chain holds, and records that this was done.
+    pub fn blank_audit_entry(&self, entry: u64, user: &str, job: &str) -> Result<()> {
+        self.write(Write::Durable, |catalog| {
+            catalog.pragma_update(None, "secure_delete", true)?;
+            catalog.execute(
+                "UPDATE audit SET salt = NULL, rule = NULL, root_keys = NULL WHERE entry = ?",
+                [entry as i64],
+            )?;
+            let link = Link { user: Some(user.to_owned()), job: Some(job.to_owned()), ..about(entry as i64, BLANKED) };
+            append(catalog, link, &Contents::default()).map(drop)
+        })
+    }
+
+    /// `known` is a hash from an earlier check or an `AUDIT` line, which must still be in the chain.
+    pub fn verify_audit(&self, mut known: Option<&str>) -> Result<AuditVerification> {
+        self.read(|catalog| {
+            let (mut found, mut blank) = (AuditVerification::default(), BTreeSet::new());
+            let (mut last, mut last_hash) = (0, Hash::default().to_vec());
+            let mut statement = catalog.prepare("SELECT * FROM audit ORDER BY entry")?;
+            let mut rows = statement.query([])?;
+            while let Some(row) = rows.next()? {
+                let (link, contents) = read(row)?;
+                let (contents_hash, own_hash): (Option<Vec<u8>>, Vec<u8>) =
+                    (row.get("contents_hash")?, row.get("hash")?);
+                let (expected, is_blank) =
+                    (hash(&(&last_hash[..], &link, &contents_hash)), contents == Contents::default());
+                if link.entry > last + 1 {
+                    found.findings.push(missing(last + 1, link.entry - 1));
+                } else if own_hash != expected || !is_blank && contents_hash != Some(hash(&contents).to_vec()) {
+                    found.findings.push(format!("entry {} was edited", link.entry));
+                }
+                match link.about {
+                    None if is_blank => blank.insert(link.entry),
+                    Some(entry) if link.kind == BLANKED => blank.remove(&entry),
+                    _ => false,
+                };
+                found.head = short(&expected);
+                known = known.filter(|known| !known.trim().eq_ignore_ascii_case(&found.head));
+                (last, last_hash, found.entries) = (link.entry, own_hash, found.entries + 1);
+            }
+            found
+                .findings
+                .extend(blank.iter().map(|entry| format!("entry {entry} was blanked, and no erasure says so")));
+            let heads: Vec<(i64, Vec<u8>)> = catalog
+                .prepare("SELECT entry, hash FROM audit_head")?
+                .query_map([], |row| row.try_into())?
+                .collect::<Result<_, _>>()?;
+            match heads[..] {
+                [(end, _)] if end > last => found.findings.push(missing(last + 1, end)),
+                _ if heads != [(last, last_hash)] => {
+                    found.findings.push("the record of the chain's end was edited".to_owned())
+                }
+                _ => {}
+            }
+            found
+                .findings
+                .extend(known.map(|known| format!("no entry has the hash {known}, so the chain was cut or rebuilt")));
+            Ok(found)
+        })
+    }
+}
+
+fn missing(first: i64, last: i64) -> String {
+    if first == last { format!("entry {first} is missing") } else { format!("entries {first} to {last} are missing") }
+}

@@ -1,0 +1,45 @@
+-- Times are microseconds from 1970.
+
+CREATE TABLE jobs (
+  id TEXT PRIMARY KEY,
+  name TEXT NOT NULL,
+  policy TEXT,
+  status TEXT NOT NULL,
+  started_at INTEGER NOT NULL,
+  attempts INTEGER NOT NULL,
+  -- Both are JSON. While the job runs, they are its state so far.
+  progress TEXT,
+  report TEXT NOT NULL
+) STRICT;
+CREATE INDEX jobs_by_time ON jobs (started_at);
+CREATE INDEX jobs_by_name ON jobs (name);
+CREATE INDEX jobs_by_policy ON jobs (policy, started_at);
+CREATE INDEX jobs_by_status ON jobs (status, started_at);
+
+CREATE TABLE audit (
+  entry INTEGER PRIMARY KEY,
+  at INTEGER NOT NULL,
+  -- delete, or what became of the delete that it is `about`: committed, rolled_back or blanked.
+  kind TEXT NOT NULL,
+  about INTEGER,
+  user_name TEXT,
+  job TEXT,
+  action TEXT,
+  policy TEXT,
+  source TEXT,
+  table_name TEXT,
+  root_count INTEGER,
+  row_count INTEGER,
+  -- These three can be blanked. The chain covers only their hash.
+  salt BLOB,
+  rule TEXT,
+  root_keys BLOB,
+  contents_hash BLOB,
+  hash BLOB NOT NULL
+) STRICT;
+CREATE INDEX audit_by_subject ON audit (about) WHERE about IS NOT NULL;
+CREATE INDEX audit_by_policy ON audit (policy) WHERE policy IS NOT NULL;
+
+-- Where the chain ends, so that entries can't be cut off it unnoticed.
+CREATE TABLE audit_head (entry INTEGER NOT NULL, hash BLOB NOT NULL) STRICT;
+INSERT INTO audit_head VALUES (0, zeroblob(32));

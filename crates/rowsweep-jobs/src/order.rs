@@ -1,0 +1,165 @@
+//! A job as anybody asks for it, and the steps from there to a job that is ready to run.
+
+use std::sync::Arc;
+
+use rowsweep_core::{Action, DeleteSourceSpec, Job, JobSpec, Plan, Report, RestoreSpec, Result};
+use rowsweep_db::Database;
+use rowsweep_engine::{self as engine, Context, Control, Effort, Planned, PlannedDeletion, Restoration, Tally, medium};
+use rowsweep_store::{RowFilter, Run, Store};
+
+#[derive(Debug, Clone)]
+pub struct Destination {
+    pub store: String,
+    /// Take over a store whose database has been moved, upgraded or reloaded.
+    pub adopt: bool,
+}
+
+/// Databases and stores are URLs or paths, which may hold passwords.
+#[derive(Clone)]
+pub enum Work {
+    Sweep { database: String, spec: JobSpec, to: Option<Destination> },
+    DeleteSource { store: String, database: String, spec: DeleteSourceSpec },
+    Restore { store: String, database: String, spec: RestoreSpec },
+}
+
+#[derive(Clone)]
+pub struct Order {
+    pub work: Work,
+    pub policy: Option<String>,
+}
+
+/// What a job would do.
+pub enum Preview<'a> {
+    Plan(&'a Plan),
+    /// The rows that a restore would try, as `attempted`.
+    Restore(&'a Report),
+}
+
+pub(crate) enum Prepared<'a> {
+    Sweep { database: Box<dyn Database>, planned: Box<Planned>, to: Option<&'a Destination> },
+    DeleteSource { store: Store, database: Box<dyn Database>, planned: Box<PlannedDeletion> },
+    Restore { store: Arc<Store>, database: Box<dyn Database>, spec: &'a RestoreSpec },
+}
+
+/// What preparing a job needs.
+pub(crate) struct Preparing<'a> {
+    pub control: &'a Control,
+    pub filter: RowFilter,
+    pub effort: Effort,
+    pub is_dry_run: bool,
+}
+
+impl Order {
+    /// The job, as far as it is known before anything has been opened.
+    pub fn job(&self) -> Job {
+        let (flow, action) = match &self.work {
+            Work::Sweep { spec, .. } => (spec.table.as_str(), spec.action.name()),
+            Work::DeleteSource { .. } => ("store", Action::DeleteSource.name()),
+            Work::Restore { spec, .. } => (spec.table.as_deref().unwrap_or("store"), "restore"),
+        };
+        Job { policy: self.policy.clone(), ..engine::new_job(self.policy.as_deref().unwrap_or(flow), action, None) }
+    }
+
+    /// Fills in `job` as it learns more, so that even a refusal says what it was about.
+    pub(crate) fn prepare(&self, job: &mut Job, preparing: &Preparing) -> Result<Prepared<'_>> {
+        let control = preparing.control;
+        match &self.work {
+            Work::Sweep { database, spec, to } => {
+                spec.check()?;
+                let database = open_database(database, job)?;
+                let planned = Box::new(engine::plan(spec, &*database, preparing.effort, control)?);
+                rename(job, &planned.plan.rule.table.name.name, job.id.clone());
+                // A store that is not there yet belongs to nobody.
+                if let Some((to, Ok(medium))) = to.as_ref().map(|to| (to, medium(&to.store, false))) {
+                    job.store = Some(medium.label().to_owned());
+                    let is_checked_now = preparing.effort == Effort::Thorough;
+                    is_checked_now.then(|| Store::would_open_for(medium, database.identity(), to.adopt)).transpose()?;
+                } else {
+                    job.store = to.as_ref().map(|to| to.store.clone()).filter(|store| !store.contains("://"));
+                }
+                Ok(Prepared::Sweep { database, planned, to: to.as_ref() })
+            }
+            Work::DeleteSource { store, database, spec } => {
+                spec.pace.check()?;
+                let store = open_store(store, job)?;
+                let run = engine::find_copy(&store, spec)?;
+                job.policy = job.policy.take().or(run.policy.clone());
+                rename(job, &run.root.name, run.deletion_job());
+                run.check_deletable()?;
+                let database = open_database(database, job)?;
+                let planned = Box::new(plan_deletion(&store, &run, spec, &*database, preparing)?);
+                Ok(Prepared::DeleteSource { store, database, planned })
+            }
+            Work::Restore { store, database, spec } => {
+                spec.check()?;
+                let store = Arc::new(open_store(store, job)?);
+                if let Some(run) = store.state().runs.values().next().filter(|_| spec.table.is_none()) {
+                    rename(job, &run.root.name, job.id.clone());
+                }
+                Ok(Prepared::Restore { store, database: open_database(database, job)?, spec })
+            }
+        }
+    }
+}
+
+/// A job's flow is its policy's name, or else its root table's.
+fn rename(job: &mut Job, table: &str, id: String) {
+    let named = engine::new_job(job.policy.as_deref().unwrap_or(table), &job.action, Some(id));
+    (job.id, job.name) = (named.id, named.name);
+}
+
+fn open_database(location: &str, job: &mut Job) -> Result<Box<dyn Database>> {
+    rowsweep_db::open(location).inspect(|database| job.database = Some(database.identity().label.clone()))
+}
+
+fn open_store(location: &str, job: &mut Job) -> Result<Store> {
+    Store::open(medium(location, false)?).inspect(|store| job.store = Some(store.label().to_owned()))
+}
+
+fn plan_deletion(
+    store: &Store,
+    run: &Run,
+    spec: &DeleteSourceSpec,
+    database: &dyn Database,
+    preparing: &Preparing,
+) -> Result<PlannedDeletion> {
+    store.check_source(database.identity())?;
+    engine::plan_deletion(store, run, spec, database, preparing.control).inspect_err(|_| {
+        // The refusal itself is what the user needs to hear.
+        let _ = (!preparing.is_dry_run).then(|| engine::record_refusal(store, run));
+    })
+}
+
+impl Prepared<'_> {
+    /// Shows what the job would do. A restore, which deletes nothing, works that out only for a dry run.
+    pub fn show(&self, job: &Job, preparing: &Preparing, show: &mut dyn FnMut(Preview) -> Result<()>) -> Result<()> {
+        match self {
+            Self::Sweep { planned, .. } => show(Preview::Plan(&planned.plan)),
+            Self::DeleteSource { planned, .. } => show(Preview::Plan(planned.plan())),
+            Self::Restore { .. } if !preparing.is_dry_run => Ok(()),
+            Self::Restore { store, database, spec } => {
+                let restoration =
+                    Restoration { spec, store, database: &**database, filter: preparing.filter, dry_run: true };
+                let tally = Tally::new(job.clone());
+                engine::restore(&restoration, preparing.control, &tally)?;
+                show(Preview::Restore(&tally.report(Ok(()))))
+            }
+        }
+    }
+
+    pub fn execute(&self, context: Context, filter: RowFilter) -> Result<()> {
+        match self {
+            Self::Sweep { database, planned, to } => {
+                let store = to.map(|to| Store::open_for(medium(&to.store, true)?, database.identity(), to.adopt));
+                engine::sweep(planned, &**database, store.transpose()?.as_ref(), context)
+            }
+            Self::DeleteSource { store, database, planned } => {
+                engine::delete_source(planned, store, &**database, context)
+            }
+            Self::Restore { store, database, spec } => {
+                let restoration = Restoration { spec, store, database: &**database, filter, dry_run: false };
+                engine::restore(&restoration, context.control, context.tally)
+            }
+        }
+    }
+}

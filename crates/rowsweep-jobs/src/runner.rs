@@ -1,0 +1,95 @@
+//! The one way in which a job is run: prepared, shown, recorded, and audited.
+
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use rowsweep_core::{Error, ErrorKind, Job, Note, Report, Result, Status};
+use rowsweep_engine::{Context, Control, Effort, Tally};
+use rowsweep_store::RowFilter;
+
+use crate::audit::JobAuditor;
+use crate::order::Preparing;
+use crate::{Catalog, JobRecord, Order, Preview};
+
+const SAVE_EVERY: Duration = Duration::from_millis(250);
+
+#[derive(Clone, Copy)]
+pub struct Runner<'a> {
+    pub control: &'a Control,
+    pub filter: RowFilter,
+}
+
+impl Runner<'_> {
+    /// Shows what a job would do. It changes nothing, and records nothing.
+    pub fn preview(&self, order: &Order, show: &mut dyn FnMut(Preview) -> Result<()>) -> Result<()> {
+        let (preparing, mut job) = (self.preparing(Effort::Thorough, true), order.job());
+        order.prepare(&mut job, &preparing)?.show(&job, &preparing, show)
+    }
+
+    fn preparing(&self, effort: Effort, is_dry_run: bool) -> Preparing<'_> {
+        Preparing { control: self.control, filter: self.filter, effort, is_dry_run }
+    }
+
+    /// Runs a job, unless `approve` fails on its plan. Whatever happens is in the report.
+    pub fn run(
+        &self,
+        catalog: &Catalog,
+        order: &Order,
+        effort: Effort,
+        approve: &mut dyn FnMut(Preview) -> Result<()>,
+    ) -> Report {
+        let (preparing, mut job) = (self.preparing(effort, false), order.job());
+        self.control.restart("planning");
+        let prepared = order.prepare(&mut job, &preparing);
+        // A job that was mistyped, or that nobody agreed to, was never started.
+        let agreed = match &prepared {
+            Ok(prepared) => prepared.show(&job, &preparing, approve),
+            Err(error) if error.kind == ErrorKind::Usage && order.policy.is_none() => Err(error.clone()),
+            Err(_) => Ok(()),
+        };
+        self.control.restart("");
+        let tally = Tally::new(Job { started_at: Timestamp::now(), ..job });
+        let recorded =
+            agreed.and_then(|()| self.record(catalog, &tally, |context| prepared?.execute(context, self.filter)));
+        recorded.unwrap_or_else(|error| tally.report(Err(error)))
+    }
+
+    /// Fails only if the job could not be recorded as started, and so was not.
+    fn record(&self, catalog: &Catalog, tally: &Tally, work: impl FnOnce(Context) -> Result<()>) -> Result<Report> {
+        let (job, control) = (&tally.job, self.control);
+        let is_running = || {
+            Error::refused(format!("the job {} is already running", job.name)).remedy("Wait for it to end, or stop it.")
+        };
+        let _claim = catalog.claim_job(&job.id)?.ok_or_else(is_running)?;
+        let earlier = catalog.job_as_saved(&job.id)?;
+        let attempts = earlier.as_ref().map_or(1, |earlier| earlier.attempts + 1);
+        let save_progress = || {
+            catalog.save_job(&JobRecord { report: tally.report_so_far(), progress: Some(control.progress()), attempts })
+        };
+        save_progress()?;
+        let (running, ended) = mpsc::channel::<()>();
+        let outcome = thread::scope(|scope| {
+            scope.spawn(move || {
+                while ended.recv_timeout(SAVE_EVERY) == Err(RecvTimeoutError::Timeout) {
+                    // The next one may do better, and the job's end is reported if it can't be saved.
+                    let _ = save_progress();
+                }
+            });
+            let _running = running;
+            work(Context { control, tally, auditor: &JobAuditor::new(catalog, tally, control) })
+        });
+        let mut report = tally.report(outcome);
+        let was_refused =
+            report.failure.as_ref().is_some_and(|error| error.kind == ErrorKind::Refused) && report.rows.deleted == 0;
+        // Being asked to do it again takes nothing away from a job that is done.
+        let done = earlier.filter(|earlier| was_refused && earlier.report.job.status == Status::Succeeded);
+        if let Err(error) =
+            catalog.save_job(&done.unwrap_or_else(|| JobRecord { report: report.clone(), progress: None, attempts }))
+        {
+            report.notes.push(Note::new("catalog", format!("The job's end is not recorded: {}.", error.message)));
+        }
+        Ok(report)
+    }
+}

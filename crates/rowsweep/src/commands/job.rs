@@ -1,0 +1,59 @@
+//! Shows a job's plan, asks, and runs it.
+
+use rowsweep_core::{Action, Result};
+use rowsweep_engine::{Effort, Tally};
+use rowsweep_jobs::{Order, Preview, Runner, Work};
+
+use super::query::ROW_FILTER;
+use crate::outcome::Outcome;
+use crate::render;
+use crate::terminal::{Measure, Terminal};
+
+pub fn runner(terminal: &Terminal) -> Runner<'_> {
+    Runner { control: &terminal.control, filter: ROW_FILTER }
+}
+
+fn shown(preview: &Preview) -> Outcome {
+    match preview {
+        Preview::Plan(plan) => Outcome::done(render::plan(plan), plan),
+        Preview::Restore(report) => Outcome::done(render::restore_forecast(report), report),
+    }
+}
+
+pub fn preview(work: Work, terminal: &Terminal) -> Result<Outcome> {
+    preview_order(&Order { work, policy: None }, terminal)
+}
+
+pub fn preview_order(order: &Order, terminal: &Terminal) -> Result<Outcome> {
+    let mut outcome = Outcome::done(String::new(), &());
+    terminal.control.restart("planning");
+    terminal.with_progress(Measure::Rows, || {
+        runner(terminal).preview(order, &mut |preview| {
+            outcome = shown(&preview);
+            Ok(())
+        })
+    })?;
+    Ok(outcome)
+}
+
+pub fn run(work: Work, terminal: &Terminal) -> Result<Outcome> {
+    let order = Order { work, policy: None };
+    let outcome = if terminal.manner.dry_run { preview_order(&order, terminal) } else { run_order(&order, terminal) };
+    Ok(outcome.unwrap_or_else(|error| Outcome::of_job(&Tally::new(order.job()).report(Err(error)))))
+}
+
+fn run_order(order: &Order, terminal: &Terminal) -> Result<Outcome> {
+    let catalog = terminal.catalog()?;
+    let only_copies = matches!(&order.work, Work::Sweep { spec, .. } if spec.action == Action::Copy);
+    let must_ask = !terminal.manner.yes && !only_copies;
+    let mut approve = |preview: Preview| match &preview {
+        Preview::Plan(plan) if must_ask => terminal.confirm(&shown(&preview).text, &render::question(plan)),
+        _ => {
+            terminal.tell(&format!("{}\n", shown(&preview).text));
+            Ok(())
+        }
+    };
+    let effort = if must_ask { Effort::Thorough } else { Effort::Glance };
+    let report = terminal.with_progress(Measure::Rows, || runner(terminal).run(&catalog, order, effort, &mut approve));
+    Ok(Outcome::of_job(&report))
+}

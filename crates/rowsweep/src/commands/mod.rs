@@ -1,0 +1,50 @@
+//! Each command turns its arguments into a call, and the result into an [`Outcome`].
+
+mod job;
+mod query;
+mod records;
+mod store;
+
+use clap::CommandFactory;
+use rowsweep_core::{Action, Result};
+use rowsweep_jobs::{Destination, JobQuery, Work};
+use serde_json::json;
+
+use crate::args::{ArchivingSweep, Cli, Command, Sweep};
+use crate::demo;
+use crate::outcome::Outcome;
+use crate::terminal::Terminal;
+
+pub fn run(command: Command, terminal: &Terminal) -> Outcome {
+    dispatch(command, terminal).unwrap_or_else(|error| Outcome::failed(&error))
+}
+
+fn dispatch(command: Command, terminal: &Terminal) -> Result<Outcome> {
+    let sweep = |action: Action, args: Sweep, to| Work::Sweep { spec: args.spec(action), database: args.database, to };
+    let archiving = |action: Action, ArchivingSweep { destination, sweep: args }| {
+        sweep(action, args, Some(Destination { store: destination.to, adopt: destination.adopt }))
+    };
+    match command {
+        Command::Demo { dir } => demo::run(dir, terminal),
+        Command::Plan(args) => job::preview(sweep(Action::Move, args, None), terminal),
+        Command::Move(args) => job::run(archiving(Action::Move, args), terminal),
+        Command::Copy(args) => job::run(archiving(Action::Copy, args), terminal),
+        Command::Purge(args) => job::run(sweep(Action::Purge, args, None), terminal),
+        Command::DeleteSource { store, from, spec } => {
+            job::run(Work::DeleteSource { store, database: from, spec }, terminal)
+        }
+        Command::Restore { store, to, spec } => job::run(Work::Restore { store, database: to, spec }, terminal),
+        Command::Show { location } => store::show(&location, terminal),
+        Command::Verify { store, against } => store::verify(&store, against.as_deref(), terminal),
+        Command::Query(args) => query::run(&args, terminal),
+        Command::Jobs { status, policy, limit } => records::jobs(&JobQuery { status, policy, limit }, terminal),
+        Command::Report { job, format } => records::report(&job, format, terminal),
+        Command::Audit(args) => records::audit(args, terminal),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "rowsweep", &mut script);
+            let script = String::from_utf8_lossy(&script);
+            Ok(Outcome::done(script.to_string(), &json!({"script": script})))
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! What the catalog has recorded: jobs, their reports, and the audit.
+
+use jiff::tz::TimeZone;
+use rowsweep_core::{Error, ErrorKind, Result, parse_instant};
+use rowsweep_jobs::{AuditQuery, JobQuery, JobRecord, report};
+use serde_json::{Value, json};
+
+use crate::args::{Audit, ReportFormat};
+use crate::outcome::Outcome;
+use crate::render;
+use crate::terminal::Terminal;
+
+pub fn jobs(query: &JobQuery, terminal: &Terminal) -> Result<Outcome> {
+    let records = terminal.existing_catalog()?.map(|catalog| catalog.jobs(query)).transpose()?.unwrap_or_default();
+    let listed = |JobRecord { report, progress, attempts }: &JobRecord| {
+        let mut job = json!(report.job);
+        (job["attempts"], job["rows"], job["progress"]) = (json!(attempts), json!(report.rows), json!(progress));
+        job
+    };
+    Ok(Outcome::done(
+        render::jobs(&records, query.limit),
+        &json!({"jobs": records.iter().map(listed).collect::<Vec<Value>>()}),
+    ))
+}
+
+pub fn report(job: &str, format: ReportFormat, terminal: &Terminal) -> Result<Outcome> {
+    let report = terminal.required_catalog()?.job(job)?.report;
+    let text = match format {
+        ReportFormat::Text => report::text(&report),
+        ReportFormat::Json => format!("{:#}\n", json!(report)),
+        ReportFormat::Csv => report::csv(&report),
+        ReportFormat::Html => report::html(&report),
+    };
+    Ok(Outcome::done(text, &report))
+}
+
+pub fn audit(args: Audit, terminal: &Terminal) -> Result<Outcome> {
+    let instant = |text: Option<String>| text.map(|text| parse_instant(text.trim(), &TimeZone::UTC)).transpose();
+    let Audit { key, policy, table, job, limit, .. } = args;
+    let query = AuditQuery { key, policy, table, job, limit, since: instant(args.since)?, until: instant(args.until)? };
+    let catalog = terminal.required_catalog()?;
+    if args.verify {
+        let verification = catalog.verify_audit(args.expect.as_deref())?;
+        let broken = Error::new(ErrorKind::Damaged, "the audit has been tampered with, or damaged")
+            .remedy("Compare it with a backup, and with the AUDIT lines of your logs.");
+        let problem = (!verification.findings.is_empty()).then_some(broken);
+        return Ok(Outcome::checked(render::audit_verification(&verification), &verification, problem));
+    }
+    let entries = catalog.audit(&query)?;
+    Ok(Outcome::done(render::audit(&entries, limit), &json!({"entries": entries})))
+}
