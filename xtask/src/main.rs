@@ -48,6 +48,7 @@ fn main() -> Result<()> {
 fn test(postgres: &Path, filters: &[String]) -> Result<()> {
     let python = tools::python()?;
     tools::debian_program("pgbouncer", "pgbouncer")?;
+    tools::conda("mailpit")?;
     eprintln!("starting the servers");
     // Tests kill rowsweep, never the machine, so these servers have no need to reach the disk.
     let start_postgres =

@@ -67,6 +67,14 @@ pub enum Condition {
     /// The user's SQL, which the database's `check_condition` has accepted.
     Sql(String),
     Null(Column),
+    Equals(Column, Value<'static>),
+    AtLeast(Column, i64),
+    /// A row that leads up to this one by `parent`, in any number of steps, has no time of completion.
+    HasOpenDescendant {
+        key: Column,
+        parent: Column,
+        completed: Box<Clock>,
+    },
     /// The columns sort after the key.
     After(Vec<Column>, Key),
     /// The columns sort no later than the key.

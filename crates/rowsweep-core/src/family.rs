@@ -101,6 +101,8 @@ pub struct Family {
     /// The root comes first.
     pub tables: Vec<Arc<Table>>,
     pub links: Vec<Link>,
+    /// The columns that say which files a root owns.
+    pub file_columns: Vec<Column>,
 }
 
 impl Family {
@@ -113,7 +115,7 @@ impl Family {
         let mut families = Vec::new();
         // Heirs first: they may refer to their ancestor's rows.
         for root in roots.iter().rev() {
-            let mut family = Self { tables: vec![root.clone()], links: Vec::new() };
+            let mut family = Self { tables: vec![root.clone()], links: Vec::new(), file_columns: Vec::new() };
             let mut next = 0;
             while next < family.tables.len() {
                 family.link_children(next, schema, &roots, &mut requests, spec.with_all)?;

@@ -2,6 +2,7 @@
 
 pub mod calendar;
 mod condition;
+mod dataset;
 mod error;
 mod exact;
 mod family;
@@ -17,25 +18,33 @@ mod schema;
 mod source;
 mod span;
 mod spec;
+mod template;
 mod text_time;
 mod value;
 pub mod words;
 
 pub use condition::{Clock, Condition, Key, KeyMatch, Selection};
+pub use dataset::{DatasetSpec, DiskSpec, Owner, OwnerSpec};
 pub use error::{Error, ErrorKind, Recovery, Result};
 pub use exact::{EXACT_COLUMN, exact_from_json, exact_to_json};
 pub use family::{Family, Link, Reason, Role, dependency_order};
 pub use plan::{Count, Forecast, Note, Plan, Protocol, RelationForecast, StayForecast};
 pub use relation_spec::RelationSpec;
-pub use report::{Cause, Job, Report, ReportError, RowCounts, Status, Stayed, Stop, TableCounts, TableReport};
+pub use report::{
+    Cause, FileCounts, Job, Report, ReportError, RowCounts, Status, Stayed, Stop, TableCounts, TableReport,
+};
 pub use rows::{Checksum, Rows};
 pub use rows_builder::{ColumnBuilder, RowsBuilder};
-pub use rule::{Age, KeepLast, Rule, Unit, parse_instant};
+pub use rule::{Age, KeepLast, Rule, Unit, parse_instant, resolve_clock};
 pub use schema::{
     Category, Column, Event, Firing, Index, Kind, Origin, Privileges, Relation, Schema, Table, TableName, Trigger,
 };
 pub use source::{Identity, Stamp};
 pub use span::{parse_age, parse_duration};
-pub use spec::{Action, DeleteSourceSpec, FamilySpec, JobSpec, OnConflict, Pace, RestoreSpec, RuleSpec, Triggers};
+pub use spec::{
+    Action, DeleteSourceSpec, ExpireSpec, FamilySpec, JobSpec, OnConflict, Pace, PruneSpec, RestoreSpec, RuleSpec,
+    Triggers,
+};
+pub use template::{ContentPath, Named, Owned, Template, ancestry, stays_inside};
 pub use text_time::read_time;
 pub use value::{Real, Value, hash_values};

@@ -129,5 +129,7 @@ pub struct Plan {
     /// One for each family.
     #[serde(rename = "tables")]
     pub forecasts: Vec<Forecast>,
+    /// Where the files are that go with the roots.
+    pub content: Vec<String>,
     pub notes: Vec<Note>,
 }

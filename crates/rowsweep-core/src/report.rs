@@ -45,6 +45,8 @@ pub enum Cause {
     Changed,
     /// They are in conflict, and `--on-conflict skip` says so.
     Skipped,
+    /// They are past the age-off, and a policy should have archived them.
+    Unarchived,
 }
 
 impl Cause {
@@ -60,6 +62,7 @@ impl Cause {
             Self::Error => "error",
             Self::Changed => "changed",
             Self::Skipped => "skipped",
+            Self::Unarchived => "unarchived",
         }
     }
 
@@ -105,6 +108,8 @@ pub struct RowCounts {
     pub loaded: u64,
     /// Rows that a restore found in the target, unchanged.
     pub already_present: u64,
+    /// Rows that stay, and whose files were removed.
+    pub stamped: u64,
     pub not_found: u64,
     pub kept: u64,
     pub failed: u64,
@@ -117,10 +122,25 @@ impl std::ops::AddAssign for RowCounts {
         self.deleted += other.deleted;
         self.loaded += other.loaded;
         self.already_present += other.already_present;
+        self.stamped += other.stamped;
         self.not_found += other.not_found;
         self.kept += other.kept;
         self.failed += other.failed;
     }
+}
+
+/// What became of the files that rows own.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FileCounts {
+    pub copied: u64,
+    /// They were in the store, and were verified there.
+    pub already_archived: u64,
+    pub removed: u64,
+    pub restored: u64,
+    /// A staying row names them too.
+    pub shared: u64,
+    pub bytes_copied: u64,
+    pub bytes_removed: u64,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -166,6 +186,7 @@ pub struct ReportError {
 pub struct Report {
     pub job: Job,
     pub rows: RowCounts,
+    pub files: FileCounts,
     pub success_rate: f64,
     pub table_counts: TableCounts,
     pub tables: Vec<TableReport>,
@@ -242,6 +263,17 @@ impl Report {
         let left = unwanted().map(|left| left.count).sum();
         job.status = status(left);
         let success_rate = success_rate(rows.attempted, left + rows.failed - skipped(None));
-        Self { job, rows, success_rate, table_counts, tables, errors, stayed, notes, failure }
+        Self {
+            job,
+            rows,
+            files: FileCounts::default(),
+            success_rate,
+            table_counts,
+            tables,
+            errors,
+            stayed,
+            notes,
+            failure,
+        }
     }
 }

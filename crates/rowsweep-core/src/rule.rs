@@ -67,9 +67,11 @@ pub struct Rule {
     pub clock: Option<Clock>,
     pub cutoff: Option<Timestamp>,
     pub sql: Option<String>,
-    /// Whether `sql` may read other rows, and so must be evaluated again once the roots are locked.
+    /// Whether `sql` or `also` may read other rows, and so must be evaluated again once the roots are locked.
     pub sql_reads_others: bool,
     pub keep_last: Option<KeepLast>,
+    /// What a policy asks besides, each with its wording.
+    pub also: Vec<(Condition, String)>,
 }
 
 impl RuleSpec {
@@ -103,7 +105,7 @@ impl RuleSpec {
         Ok(by_age.transpose()?.into_iter().chain(by_date.transpose()?).min())
     }
 
-    fn zone(&self) -> Result<TimeZone> {
+    pub fn zone(&self) -> Result<TimeZone> {
         let Some(name) = &self.timezone else { return Ok(TimeZone::UTC) };
         TimeZone::get(name)
             .map_err(|_| Error::usage(format!("there is no time zone {name}")).remedy("Use a name like Europe/Berlin."))
@@ -147,7 +149,15 @@ impl Rule {
                 .remedy("Add --by COLUMN."));
         }
         let keep_last = spec.keep_last.map(|count| KeepLast { count, per });
-        Ok(Self { table: table.clone(), clock, cutoff, sql: None, sql_reads_others: false, keep_last })
+        Ok(Self {
+            table: table.clone(),
+            clock,
+            cutoff,
+            sql: None,
+            sql_reads_others: false,
+            keep_last,
+            also: Vec::new(),
+        })
     }
 
     pub fn age(&self) -> Option<Age> {
@@ -157,6 +167,12 @@ impl Rule {
     /// Whether a row can stop being due although nobody touches it.
     pub fn reads_other_rows(&self) -> bool {
         self.sql_reads_others || self.keep_last.is_some()
+    }
+
+    /// Whether checking it for a few rows may read many.
+    pub fn scans(&self) -> bool {
+        let climbs = |condition: &Condition| matches!(condition, Condition::NotTrue(inner) if matches!(**inner, Condition::HasOpenDescendant { .. }));
+        self.keep_last.is_some() || self.also.iter().any(|(condition, _)| climbs(condition))
     }
 
     /// Those of these roots that are due.
@@ -173,12 +189,17 @@ impl Rule {
             newest_by: self.clock.clone(),
             over: self.table.clone(),
         });
-        let parts = age.into_iter().chain(self.sql.clone().map(Condition::Sql)).chain(beyond_last);
+        let parts = age
+            .into_iter()
+            .chain(self.sql.clone().map(Condition::Sql))
+            .chain(beyond_last)
+            .chain(self.also.iter().map(|(condition, _)| condition.clone()));
         Selection { alias: self.table.name.name.clone(), ..Selection::new(root, Condition::All(parts.collect())) }
     }
 }
 
-fn resolve_clock(by: &str, zone: TimeZone, schema: &Schema, table: &Table) -> Result<Clock> {
+/// A column of times, as `--by` names it.
+pub fn resolve_clock(by: &str, zone: TimeZone, schema: &Schema, table: &Table) -> Result<Clock> {
     let (name, unit) = match split_unquoted(by, ':')[..] {
         [name, unit] if table.find_column(by).is_err() => {
             let known = Unit::ALL.into_iter().find(|known| known.name().eq_ignore_ascii_case(unit));
@@ -217,8 +238,12 @@ impl fmt::Display for Rule {
                 if cutoff.second() == 0 && cutoff.subsec_nanosecond() == 0 { "%F %R %Q" } else { "%F %T%.f %Q" };
             format!("{} < {}", clock.column.name, cutoff.strftime(precision))
         });
-        let sql = self.sql.as_ref().map(|sql| if age.is_some() { format!("({sql})") } else { sql.clone() });
-        let conditions: Vec<String> = age.into_iter().chain(sql).collect();
+        let sql = self
+            .sql
+            .as_ref()
+            .map(|sql| if age.is_some() || !self.also.is_empty() { format!("({sql})") } else { sql.clone() });
+        let conditions: Vec<String> =
+            age.into_iter().chain(sql).chain(self.also.iter().map(|(_, wording)| wording.clone())).collect();
         match conditions.is_empty() {
             true => write!(f, "all of {}", self.table.name)?,
             false => write!(f, "{} where {}", self.table.name, conditions.join(" and "))?,

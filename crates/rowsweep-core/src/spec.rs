@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, RelationSpec, Result, parse_duration};
+use crate::{DatasetSpec, Error, OwnerSpec, RelationSpec, Result, parse_duration};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -12,10 +12,17 @@ pub enum Action {
     Purge,
     /// Deletes what a copy archived.
     DeleteSource,
+    /// Removes the rows' files, and stamps the rows.
+    PurgeContent,
 }
 
 impl Action {
     pub fn deletes(self) -> bool {
+        self.changes_rows() && self != Self::PurgeContent
+    }
+
+    /// If so, a row that it has dealt with is no longer due.
+    pub fn changes_rows(self) -> bool {
         self != Self::Copy
     }
 
@@ -29,6 +36,7 @@ impl Action {
             Self::Copy => "copy",
             Self::Purge => "purge",
             Self::DeleteSource => "delete-source",
+            Self::PurgeContent => "purge-content",
         }
     }
 }
@@ -36,6 +44,7 @@ impl Action {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[cfg_attr(feature = "clap", derive(clap::ValueEnum))]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub enum Triggers {
     Fire,
     Skip,
@@ -133,6 +142,7 @@ pub struct JobSpec {
     pub rule: RuleSpec,
     pub family: FamilySpec,
     pub pace: Pace,
+    pub dataset: DatasetSpec,
 }
 
 impl JobSpec {
@@ -161,6 +171,42 @@ pub struct DeleteSourceSpec {
     pub pace: Pace,
 }
 
+/// Removing rows from a store.
+#[derive(Debug, Clone, Default)]
+#[cfg_attr(feature = "clap", derive(clap::Args))]
+pub struct ExpireSpec {
+    /// The root table whose families expire [default: every one]
+    pub table: Option<String>,
+    #[cfg_attr(feature = "clap", command(flatten))]
+    pub rule: RuleSpec,
+    /// If set, the runs of other datasets are left alone.
+    #[cfg_attr(feature = "clap", arg(skip))]
+    pub dataset: Option<String>,
+}
+
+impl ExpireSpec {
+    /// Finds what is wrong whatever the store holds.
+    pub fn check(&self) -> Result<()> {
+        self.rule.cutoff(jiff::Timestamp::now())?;
+        let is_about_columns = self.rule.by.is_some() || self.rule.r#where.is_some() || self.rule.keep_last.is_some();
+        match self.table.is_none() && is_about_columns {
+            true => Err(Error::usage("--by, --where and --keep-last need the table that they are about")
+                .remedy("Name it after the store.")),
+            false => Ok(()),
+        }
+    }
+}
+
+/// Removing folders that no row owns.
+#[derive(Debug, Clone)]
+pub struct PruneSpec {
+    /// The dataset's table first, and then any other that may name the same files.
+    pub owners: Vec<OwnerSpec>,
+    /// For each of the first owner's paths, how long a folder must have lain untouched. If not set, none is pruned.
+    pub orphan_after: Vec<Option<String>>,
+    pub most_orphans_percent: f64,
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[cfg_attr(feature = "clap", derive(clap::ValueEnum))]
 pub enum OnConflict {
@@ -179,6 +225,9 @@ pub struct RestoreSpec {
     /// What to do where a live row has an archived row's key, and other values [default: report it, and exit with 3]
     #[cfg_attr(feature = "clap", arg(long))]
     pub on_conflict: Option<OnConflict>,
+    /// Put the rows' files under this folder, each under the last name of its root [default: where they were]
+    #[cfg_attr(feature = "clap", arg(long, value_name = "DIR"))]
+    pub files_to: Option<String>,
     /// Only the rows of this run, as `show` lists it
     #[cfg_attr(feature = "clap", arg(long, value_name = "ID"))]
     pub run: Option<String>,

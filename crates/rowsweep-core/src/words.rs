@@ -17,10 +17,11 @@ pub fn number(n: u64) -> String {
 
 /// `1 row`, `2 rows`, `2 batches`.
 pub fn counted(n: u64, noun: &str) -> String {
-    let ending = match n {
-        1 => "",
-        _ if noun.ends_with("ch") => "es",
-        _ => "s",
+    let (noun, ending) = match noun.strip_suffix("cy") {
+        _ if n == 1 => (noun, ""),
+        Some(stem) => (stem, "cies"),
+        None if noun.ends_with("ch") => (noun, "es"),
+        None => (noun, "s"),
     };
     format!("{} {noun}{ending}", number(n))
 }

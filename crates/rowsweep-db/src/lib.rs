@@ -21,6 +21,7 @@ use rowsweep_core::{
 };
 
 pub use file_lock::FileLock;
+pub use location::parse_url;
 pub use query::{Lock, Query};
 pub use user_sql::UserSql;
 
@@ -263,6 +264,9 @@ pub trait Session: Send {
 
     /// Deletes the selections as if at once, so that they may refer to each other. Returns how many rows each had.
     fn delete_unseen(&mut self, selections: &[Selection]) -> Result<Vec<u64>>;
+
+    /// Gives one column of the rows a value. Returns how many rows it found.
+    fn update(&mut self, selection: &Selection, column: &Column, value: &Value) -> Result<u64>;
 
     /// Puts the loads in as if at once, then hands over the rows as they were stored, each with its load's place.
     fn load(&mut self, loads: &mut [Load], stored: &mut dyn FnMut(usize, Rows) -> Result<()>) -> Result<()>;

@@ -11,7 +11,7 @@ pub(crate) type Options = BTreeMap<String, String>;
 
 /// Reads `scheme://user:password@host:port,…/database?name=value&…` as `user`, `password`, `host`, `port`,
 /// `database_key` and the named options. A password needs no escaping unless it has a `%` or looks like options.
-pub(crate) fn parse_url(url: &str, database_key: &str) -> Result<Options> {
+pub fn parse_url(url: &str, database_key: &str) -> Result<Options> {
     let rest = url.trim().split_once("://").map_or("", |(_, rest)| rest);
     let starts_options = |at: &usize| {
         let name = rest[at + 1..].split_once('=').map_or("", |(name, _)| name);

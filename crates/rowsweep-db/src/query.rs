@@ -1,4 +1,4 @@
-use rowsweep_core::{Column, Kind, Selection};
+use rowsweep_core::{Clock, Column, Kind, Selection};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Lock {
@@ -22,6 +22,8 @@ pub struct Query {
     pub with_key_place: bool,
     pub distinct: bool,
     pub order: Vec<Column>,
+    /// A time that goes before `order`.
+    pub oldest_first: Option<Clock>,
     /// How many rows to skip, and the most to return.
     pub window: Option<(u64, u64)>,
     pub lock: Option<Lock>,
@@ -30,7 +32,16 @@ pub struct Query {
 impl Query {
     pub fn new(selection: Selection, columns: &[Column]) -> Self {
         let columns = columns.to_vec();
-        Self { selection, columns, with_key_place: false, distinct: false, order: Vec::new(), window: None, lock: None }
+        Self {
+            selection,
+            columns,
+            with_key_place: false,
+            distinct: false,
+            order: Vec::new(),
+            oldest_first: None,
+            window: None,
+            lock: None,
+        }
     }
 
     /// The places of the selection's keys that match a row.

@@ -154,7 +154,8 @@ impl<'a> Statement<'a> {
         };
         let mut sql = format!("SELECT {}{outputs} {source}", if query.distinct { "DISTINCT " } else { "" });
         if !query.order.is_empty() {
-            sql += &format!(" ORDER BY {}", statement.columns(&query.order));
+            let time = query.oldest_first.iter().map(|clock| statement.sortable(clock) + ", ");
+            sql += &format!(" ORDER BY {}{}", String::from_iter(time), statement.columns(&query.order));
         }
         if let Some((skip, most)) = query.window {
             sql += &format!(" LIMIT {most} OFFSET {skip}");
@@ -168,6 +169,11 @@ impl<'a> Statement<'a> {
     /// `FROM … WHERE …`, for SELECT and DELETE alike.
     pub fn source(&self) -> String {
         format!("FROM {}{} WHERE {}", self.table(), self.hint, self.test())
+    }
+
+    pub fn update(&self, column: &Column, value: &Value) -> String {
+        let (name, value) = (self.dialect.quote(&column.name), self.dialect.literal(value, column));
+        format!("UPDATE {} SET {name} = {value} WHERE {}", self.table(), self.test())
     }
 
     /// What follows WHERE.
@@ -251,6 +257,17 @@ impl<'a> Statement<'a> {
             // The line break ends any comment.
             Condition::Sql(sql) => format!("{sql}\n"),
             Condition::Null(column) => format!("{} IS NULL", self.column(column)),
+            Condition::Equals(column, value) => {
+                format!(
+                    "{} = {}",
+                    self.dialect.compared(self.column(column), column, column),
+                    self.dialect.literal(value, column)
+                )
+            }
+            Condition::AtLeast(column, least) => {
+                format!("{} >= {least}", self.dialect.number(self.column(column), column))
+            }
+            Condition::HasOpenDescendant { key, parent, completed } => self.has_open_descendant(key, parent, completed),
             Condition::After(columns, key) => self.compare(columns, ">", key),
             Condition::UpTo(columns, key) => self.compare(columns, "<=", key),
             Condition::Before(clock, cutoff) => self.before(clock, *cutoff, false),
@@ -285,19 +302,35 @@ impl<'a> Statement<'a> {
         format!("{number} >= {low} AND {number} < {}", unit.count(cutoff).min(high))
     }
 
+    fn sortable(&self, clock: &Clock) -> String {
+        match clock.unit {
+            Some(_) => self.dialect.number(self.column(&clock.column), &clock.column),
+            None => self.dialect.time(self.column(&clock.column), clock),
+        }
+    }
+
     fn undated(&self, clock: &Clock) -> String {
         let Some(unit) = clock.unit else { return self.dialect.time_undated(&self.column(&clock.column), clock) };
         let (number, low, high) = self.counter(clock, unit);
         format!("{number} IS NULL OR {number} < {low} OR {number} >= {high}")
     }
 
+    /// It climbs from the open rows, which are few. UNION ends any cycle.
+    fn has_open_descendant(&self, key: &Column, parent: &Column, completed: &Clock) -> String {
+        let (table, key, parent) = (self.table(), self.column(key), self.column(parent));
+        format!(
+            "{key} IN (WITH RECURSIVE _rowsweep_open (_rowsweep_id) AS (\
+             SELECT {parent} FROM {table} WHERE ({}) AND {parent} IS NOT NULL UNION \
+             SELECT {parent} FROM _rowsweep_open JOIN {table} ON {key} = _rowsweep_id WHERE {parent} IS NOT NULL) \
+             SELECT _rowsweep_id FROM _rowsweep_open)",
+            self.undated(completed)
+        )
+    }
+
     fn beyond_last(&self, count: u64, per: &[Column], newest_by: Option<&Clock>, over: &Table) -> String {
         let (table, alias) = (&self.selection.table, &self.alias);
         let (all_rows, is_own_row) = self.dialect.table_with_heirs(over, table);
-        let time = newest_by.map(|clock| match clock.unit {
-            Some(_) => self.dialect.number(self.column(&clock.column), &clock.column),
-            None => self.dialect.time(self.column(&clock.column), clock),
-        });
+        let time = newest_by.map(|clock| self.sortable(clock));
         let tie_breakers = if over.key.is_empty() { over.locator.clone() } else { over.key_columns() };
         let rank: Vec<String> = time.into_iter().chain(tie_breakers.iter().map(|column| self.column(column))).collect();
         let newest_first = list(&rank, |sql| format!("{sql} DESC"));

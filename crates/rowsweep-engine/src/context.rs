@@ -9,6 +9,20 @@ pub struct Context<'a> {
     pub control: &'a Control,
     pub tally: &'a Tally,
     pub auditor: &'a dyn Auditor,
+    pub notebook: &'a dyn Notebook,
+}
+
+/// What a job leaves for the next on its table: files that have yet to be removed, and where it stopped.
+pub trait Notebook: Sync {
+    /// Adds a note durably, and quickly or not at all: locks may be waiting. Returns its number.
+    fn add(&self, topic: &str, note: &[u8]) -> Result<u64>;
+
+    /// The numbers of a topic's notes, oldest first.
+    fn list(&self, topic: &str) -> Result<Vec<u64>>;
+
+    fn get(&self, number: u64) -> Result<Vec<u8>>;
+
+    fn remove(&self, number: u64) -> Result<()>;
 }
 
 /// Rows that are about to be deleted together.

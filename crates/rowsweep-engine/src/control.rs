@@ -12,6 +12,8 @@ use serde::{Deserialize, Serialize};
 pub struct Control {
     /// Set this to end the job cleanly, as cancelled.
     pub cancel: Arc<AtomicBool>,
+    /// That of whatever started the job, which ends it too.
+    cancel_all: Arc<AtomicBool>,
     done: AtomicU64,
     expected: AtomicU64,
     rows: AtomicU64,
@@ -31,6 +33,11 @@ pub struct Progress {
 }
 
 impl Control {
+    /// The control of one job among several, all of which this one cancels.
+    pub fn beneath(&self) -> Self {
+        Self { cancel_all: self.cancel.clone(), ..Self::default() }
+    }
+
     pub fn progress(&self) -> Progress {
         let [done, expected, rows] =
             [&self.done, &self.expected, &self.rows].map(|counter| counter.load(Ordering::Relaxed));
@@ -63,7 +70,7 @@ impl Control {
 
     /// Fails once the job has been cancelled.
     pub fn check(&self) -> Result<()> {
-        match self.cancel.load(Ordering::Relaxed) {
+        match self.cancel.load(Ordering::Relaxed) || self.cancel_all.load(Ordering::Relaxed) {
             true => Err(Error::new(ErrorKind::Cancelled, "the job was cancelled")),
             false => Ok(()),
         }

@@ -4,15 +4,18 @@
 //! - `sweep/` takes families out. Its five steps are in `sweep/batch.rs`.
 //! - `keeper/` has what may vouch for a delete. A new keeper goes there.
 //! - `delete_source/` sweeps the rows that a copy archived.
+//! - `content/` deals with the files that rows own.
 //! - `restore/` puts rows back.
 //! - `archive_tables/` keeps a store in a database.
 
 mod archive_tables;
 mod compare;
 mod connection;
+mod content;
 mod context;
 mod control;
 mod delete_source;
+mod expire;
 mod inventory;
 mod keeper;
 mod lineage;
@@ -28,11 +31,13 @@ mod sweep;
 mod tally;
 
 pub use compare::{Difference, verify_against};
-pub use context::{Auditor, Context, Deleting};
+pub use content::{Pruning, plan_pruning};
+pub use context::{Auditor, Context, Deleting, Notebook};
 pub use control::{Control, Progress};
 pub use delete_source::{PlannedDeletion, delete_source, find_copy, plan_deletion, record_refusal};
+pub use expire::{Expiry, plan_expiry};
 pub use inventory::{Inventory, TableInventory, inventory};
-pub use location::{medium, plain_database};
+pub use location::{medium, plain_database, store_exists};
 pub use plan::{Effort, Planned, plan};
 pub use restore::{Restoration, restore};
 pub use sweep::sweep;

@@ -2,7 +2,7 @@
 
 use rowsweep_core::Result;
 use rowsweep_db::Database;
-use rowsweep_store::{Lake, Medium};
+use rowsweep_store::{Lake, Medium, Store};
 
 use crate::archive_tables::ArchiveTables;
 
@@ -20,4 +20,10 @@ pub fn plain_database(location: &str) -> Result<Option<Box<dyn Database>>> {
         return Ok(None);
     }
     ArchiveTables::new(rowsweep_db::open(location)?).into_plain_database()
+}
+
+/// Whether anything has been archived at a location.
+pub fn store_exists(location: &str) -> Result<bool> {
+    let path = location.trim_start_matches("sqlite://");
+    Ok((path.contains("://") || std::path::Path::new(path).exists()) && Store::exists(medium(location, false)?)?)
 }

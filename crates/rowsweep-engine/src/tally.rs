@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use rowsweep_core::{
-    Action, Cause, Error, ErrorKind, Job, Note, Report, ReportError, Result, RowCounts, Status, Stayed, Stop, TableName,
+    Action, Cause, Error, ErrorKind, FileCounts, Job, Note, Report, ReportError, Result, RowCounts, Status, Stayed,
+    Stop, TableName,
 };
 
 pub struct Tally {
@@ -24,8 +25,42 @@ struct Counts {
     errors: Vec<ReportError>,
     notes: Vec<Note>,
     out_of_time: bool,
+    files: FileCounts,
+    /// For each, how many files have it, and the first few.
+    troubles: BTreeMap<(TableName, Trouble), (u64, Vec<String>)>,
     audit_time: Duration,
 }
+
+/// What can be wrong with a row's file.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Trouble {
+    Missing,
+    Unsafe,
+    Untouchable,
+    Changed,
+    Irremovable,
+    Conflict,
+    DiskFull,
+}
+
+impl Trouble {
+    /// Its code, what it means, and whether it leaves the job partly undone.
+    fn described(self) -> (&'static str, &'static str, bool) {
+        match self {
+            Self::Missing => ("missing_file", "not there", false),
+            Self::Unsafe => ("unsafe_path", "not touched, as the path is empty or leaves its root", false),
+            Self::Untouchable => {
+                ("unsafe_path", "not touched, as it is a link, a device, or not named in Unicode", false)
+            }
+            Self::Changed => ("changed_file", "left where it is, as it was written to after it was archived", true),
+            Self::Irremovable => ("irremovable_file", "to be removed by the next run", true),
+            Self::Conflict => ("file_conflict", "not restored, as another file has its name", true),
+            Self::DiskFull => ("disk_full", "still too full, and removing content does not help", true),
+        }
+    }
+}
+
+const SAMPLE_FILES: usize = 3;
 
 impl Counts {
     fn table(&mut self, name: &TableName) -> &mut (TableName, RowCounts, f64) {
@@ -93,6 +128,23 @@ impl Tally {
     /// Lists an error that is about no rows that stay.
     pub(crate) fn error(&self, error: ReportError) {
         self.counts.lock().errors.push(error);
+    }
+
+    pub(crate) fn count_files(&self, count: impl FnOnce(&mut FileCounts)) {
+        count(&mut self.counts.lock().files);
+    }
+
+    pub(crate) fn files(&self) -> FileCounts {
+        self.counts.lock().files
+    }
+
+    pub(crate) fn trouble(&self, table: &TableName, trouble: Trouble, file: &str) {
+        let mut counts = self.counts.lock();
+        let (count, samples) = counts.troubles.entry((table.clone(), trouble)).or_default();
+        if !samples.iter().any(|known| known == file) {
+            *count += 1;
+            samples.extend((samples.len() < SAMPLE_FILES).then(|| file.to_owned()));
+        }
     }
 
     /// How many rows of a table have been left, for any cause.
@@ -189,6 +241,25 @@ impl Tally {
             audit_seconds: counts.audit_time.as_secs_f64(),
             ..self.job.clone()
         };
-        Report::new(job, shown.tables, stayed, counts.errors.clone(), counts.notes.clone(), failure)
+        let mut report = Report::new(job, shown.tables, stayed, counts.errors.clone(), counts.notes.clone(), failure);
+        report.files = counts.files;
+        for ((table, trouble), (count, samples)) in &counts.troubles {
+            let ((code, meaning, is_serious), more) =
+                (trouble.described(), if *count > samples.len() as u64 { ", …" } else { "" });
+            let message = format!(
+                "{meaning}: {}{more}",
+                samples.iter().map(|name| format!("{name:?}")).collect::<Vec<_>>().join(", ")
+            );
+            report.errors.push(ReportError {
+                table: Some(table.name.clone()),
+                code: code.to_owned(),
+                count: *count,
+                message,
+            });
+            if is_serious && report.job.status == Status::Succeeded {
+                report.job.status = Status::Partial;
+            }
+        }
+        report
     }
 }

@@ -1,12 +1,23 @@
-//! Runs jobs, whoever asks for them, and keeps the record: the catalog, the audit and reports.
+//! Runs jobs, whoever asks for them, and keeps the record: policies, their schedules, the catalog, the audit and mail.
 
 mod audit;
 mod catalog;
+pub mod config;
+mod cycle;
+mod mail;
 mod order;
+mod outlook;
+mod policy;
 pub mod report;
 mod runner;
+mod scheduler;
 
 pub use audit::{AuditEntry, AuditQuery, AuditVerification, Outcome};
 pub use catalog::{Catalog, JobQuery, JobRecord};
+pub use cycle::Cycle;
+pub use mail::{Mailer, tell_of_dead_jobs};
 pub use order::{Destination, Order, Preview, Work};
-pub use runner::Runner;
+pub use outlook::Outlook;
+pub use policy::{Origin, Policy, Timing};
+pub use runner::{Approve, Runner};
+pub use scheduler::{Scheduler, Standing, standings};

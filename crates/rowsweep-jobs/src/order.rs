@@ -2,10 +2,16 @@
 
 use std::sync::Arc;
 
-use rowsweep_core::{Action, DeleteSourceSpec, Job, JobSpec, Plan, Report, RestoreSpec, Result};
+use rowsweep_core::{
+    Action, Count, DeleteSourceSpec, ExpireSpec, Job, JobSpec, Plan, PruneSpec, Report, RestoreSpec, Result,
+};
 use rowsweep_db::Database;
-use rowsweep_engine::{self as engine, Context, Control, Effort, Planned, PlannedDeletion, Restoration, Tally, medium};
+use rowsweep_engine::{
+    self as engine, Context, Control, Effort, Expiry, Planned, PlannedDeletion, Pruning, Restoration, Tally, medium,
+};
 use rowsweep_store::{RowFilter, Run, Store};
+
+use crate::Approve;
 
 #[derive(Debug, Clone)]
 pub struct Destination {
@@ -15,11 +21,14 @@ pub struct Destination {
 }
 
 /// Databases and stores are URLs or paths, which may hold passwords.
-#[derive(Clone)]
+#[derive(Debug, Clone)]
+#[expect(clippy::large_enum_variant, reason = "there is one for each job")]
 pub enum Work {
     Sweep { database: String, spec: JobSpec, to: Option<Destination> },
     DeleteSource { store: String, database: String, spec: DeleteSourceSpec },
     Restore { store: String, database: String, spec: RestoreSpec },
+    Expire { store: String, spec: ExpireSpec },
+    Prune { database: String, spec: PruneSpec },
 }
 
 #[derive(Clone)]
@@ -33,12 +42,47 @@ pub enum Preview<'a> {
     Plan(&'a Plan),
     /// The rows that a restore would try, as `attempted`.
     Restore(&'a Report),
+    /// What an `expire` or a `prune` would remove, in words, and as `attempted` rows and `removed` files.
+    Removal(&'a str, &'a Report),
+}
+
+impl Preview<'_> {
+    /// How many rows it would take, over all tables.
+    pub fn rows(&self) -> Count {
+        match self {
+            Self::Plan(plan) => {
+                let counts = plan.forecasts.iter().flat_map(|forecast| {
+                    forecast.relations.iter().map(|relation| relation.count).chain([forecast.going])
+                });
+                counts.fold(Count::default(), |sum, count| sum + count)
+            }
+            Self::Restore(report) | Self::Removal(_, report) => Count { rows: report.rows.attempted, estimated: false },
+        }
+    }
 }
 
 pub(crate) enum Prepared<'a> {
-    Sweep { database: Box<dyn Database>, planned: Box<Planned>, to: Option<&'a Destination> },
-    DeleteSource { store: Store, database: Box<dyn Database>, planned: Box<PlannedDeletion> },
-    Restore { store: Arc<Store>, database: Box<dyn Database>, spec: &'a RestoreSpec },
+    Sweep {
+        database: Box<dyn Database>,
+        planned: Box<Planned>,
+        to: Option<&'a Destination>,
+    },
+    DeleteSource {
+        store: Store,
+        database: Box<dyn Database>,
+        planned: Box<PlannedDeletion>,
+    },
+    Restore {
+        store: Arc<Store>,
+        database: Box<dyn Database>,
+        spec: &'a RestoreSpec,
+    },
+    /// A policy's store is not there until its first rows have come.
+    Expire(Option<(Arc<Store>, Expiry)>),
+    Prune {
+        database: Box<dyn Database>,
+        pruning: Pruning,
+    },
 }
 
 /// What preparing a job needs.
@@ -56,6 +100,8 @@ impl Order {
             Work::Sweep { spec, .. } => (spec.table.as_str(), spec.action.name()),
             Work::DeleteSource { .. } => ("store", Action::DeleteSource.name()),
             Work::Restore { spec, .. } => (spec.table.as_deref().unwrap_or("store"), "restore"),
+            Work::Expire { spec, .. } => (spec.table.as_deref().unwrap_or("store"), "expire"),
+            Work::Prune { .. } => ("content", "prune"),
         };
         Job { policy: self.policy.clone(), ..engine::new_job(self.policy.as_deref().unwrap_or(flow), action, None) }
     }
@@ -98,6 +144,21 @@ impl Order {
                 }
                 Ok(Prepared::Restore { store, database: open_database(database, job)?, spec })
             }
+            Work::Expire { store, spec } => {
+                spec.check()?;
+                if spec.dataset.is_some() && !engine::store_exists(store)? {
+                    return Ok(Prepared::Expire(None));
+                }
+                let store = Arc::new(open_store(store, job)?);
+                // Until copies have given way, a row may be in it twice.
+                (!preparing.is_dry_run).then(|| store.tidy()).transpose()?;
+                let expiry = engine::plan_expiry(spec, &store, preparing.filter, control)?;
+                Ok(Prepared::Expire(Some((store, expiry))))
+            }
+            Work::Prune { database, spec } => {
+                let database = open_database(database, job)?;
+                Ok(Prepared::Prune { pruning: engine::plan_pruning(spec, &*database, control)?, database })
+            }
         }
     }
 }
@@ -132,7 +193,8 @@ fn plan_deletion(
 
 impl Prepared<'_> {
     /// Shows what the job would do. A restore, which deletes nothing, works that out only for a dry run.
-    pub fn show(&self, job: &Job, preparing: &Preparing, show: &mut dyn FnMut(Preview) -> Result<()>) -> Result<()> {
+    pub fn show(&self, job: &Job, preparing: &Preparing, show: Approve) -> Result<()> {
+        let tally = Tally::new(job.clone());
         match self {
             Self::Sweep { planned, .. } => show(Preview::Plan(&planned.plan)),
             Self::DeleteSource { planned, .. } => show(Preview::Plan(planned.plan())),
@@ -140,26 +202,40 @@ impl Prepared<'_> {
             Self::Restore { store, database, spec } => {
                 let restoration =
                     Restoration { spec, store, database: &**database, filter: preparing.filter, dry_run: true };
-                let tally = Tally::new(job.clone());
                 engine::restore(&restoration, preparing.control, &tally)?;
                 show(Preview::Restore(&tally.report(Ok(()))))
+            }
+            Self::Expire(found) => {
+                found.iter().for_each(|(_, expiry)| expiry.count(&tally, false));
+                let described =
+                    found.as_ref().map(|(store, expiry)| format!("from {}: {}", store.label(), expiry.description()));
+                show(Preview::Removal(
+                    described.as_deref().unwrap_or("from a store that has no rows yet"),
+                    &tally.report(Ok(())),
+                ))
+            }
+            Self::Prune { database, pruning } => {
+                pruning.forecast(&tally);
+                show(Preview::Removal(&format!("the content of {}", database.identity().label), &tally.report(Ok(()))))
             }
         }
     }
 
-    pub fn execute(&self, context: Context, filter: RowFilter) -> Result<()> {
+    pub fn execute(self, context: Context, filter: RowFilter) -> Result<()> {
         match self {
             Self::Sweep { database, planned, to } => {
                 let store = to.map(|to| Store::open_for(medium(&to.store, true)?, database.identity(), to.adopt));
-                engine::sweep(planned, &**database, store.transpose()?.as_ref(), context)
+                engine::sweep(&planned, &*database, store.transpose()?.as_ref(), context)
             }
             Self::DeleteSource { store, database, planned } => {
-                engine::delete_source(planned, store, &**database, context)
+                engine::delete_source(&planned, &store, &*database, context)
             }
             Self::Restore { store, database, spec } => {
-                let restoration = Restoration { spec, store, database: &**database, filter, dry_run: false };
+                let restoration = Restoration { spec, store: &store, database: &*database, filter, dry_run: false };
                 engine::restore(&restoration, context.control, context.tally)
             }
+            Self::Expire(found) => found.map_or(Ok(()), |(store, expiry)| expiry.expire(&store, context)),
+            Self::Prune { database, pruning } => pruning.prune(&*database, context),
         }
     }
 }

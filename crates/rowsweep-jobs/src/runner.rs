@@ -11,9 +11,12 @@ use rowsweep_store::RowFilter;
 
 use crate::audit::JobAuditor;
 use crate::order::Preparing;
-use crate::{Catalog, JobRecord, Order, Preview};
+use crate::{Catalog, JobRecord, Order, Preview, mail};
 
 const SAVE_EVERY: Duration = Duration::from_millis(250);
+
+/// Is shown what a job would do, and stops it by failing.
+pub type Approve<'a> = &'a mut dyn FnMut(Preview) -> Result<()>;
 
 #[derive(Clone, Copy)]
 pub struct Runner<'a> {
@@ -23,7 +26,7 @@ pub struct Runner<'a> {
 
 impl Runner<'_> {
     /// Shows what a job would do. It changes nothing, and records nothing.
-    pub fn preview(&self, order: &Order, show: &mut dyn FnMut(Preview) -> Result<()>) -> Result<()> {
+    pub fn preview(&self, order: &Order, show: Approve) -> Result<()> {
         let (preparing, mut job) = (self.preparing(Effort::Thorough, true), order.job());
         order.prepare(&mut job, &preparing)?.show(&job, &preparing, show)
     }
@@ -33,13 +36,7 @@ impl Runner<'_> {
     }
 
     /// Runs a job, unless `approve` fails on its plan. Whatever happens is in the report.
-    pub fn run(
-        &self,
-        catalog: &Catalog,
-        order: &Order,
-        effort: Effort,
-        approve: &mut dyn FnMut(Preview) -> Result<()>,
-    ) -> Report {
+    pub fn run(&self, catalog: &Catalog, order: &Order, effort: Effort, approve: Approve) -> Report {
         let (preparing, mut job) = (self.preparing(effort, false), order.job());
         self.control.restart("planning");
         let prepared = order.prepare(&mut job, &preparing);
@@ -57,7 +54,12 @@ impl Runner<'_> {
     }
 
     /// Fails only if the job could not be recorded as started, and so was not.
-    fn record(&self, catalog: &Catalog, tally: &Tally, work: impl FnOnce(Context) -> Result<()>) -> Result<Report> {
+    pub(crate) fn record(
+        &self,
+        catalog: &Catalog,
+        tally: &Tally,
+        work: impl FnOnce(Context) -> Result<()>,
+    ) -> Result<Report> {
         let (job, control) = (&tally.job, self.control);
         let is_running = || {
             Error::refused(format!("the job {} is already running", job.name)).remedy("Wait for it to end, or stop it.")
@@ -78,17 +80,22 @@ impl Runner<'_> {
                 }
             });
             let _running = running;
-            work(Context { control, tally, auditor: &JobAuditor::new(catalog, tally, control) })
+            work(Context { control, tally, auditor: &JobAuditor::new(catalog, tally, control), notebook: catalog })
         });
         let mut report = tally.report(outcome);
         let was_refused =
             report.failure.as_ref().is_some_and(|error| error.kind == ErrorKind::Refused) && report.rows.deleted == 0;
         // Being asked to do it again takes nothing away from a job that is done.
-        let done = earlier.filter(|earlier| was_refused && earlier.report.job.status == Status::Succeeded);
-        if let Err(error) =
-            catalog.save_job(&done.unwrap_or_else(|| JobRecord { report: report.clone(), progress: None, attempts }))
-        {
+        if let Some(done) = earlier.filter(|earlier| was_refused && earlier.report.job.status == Status::Succeeded) {
+            return catalog.save_job(&done).map(|()| report);
+        }
+        let save = |report: &Report| catalog.save_job(&JobRecord { report: report.clone(), progress: None, attempts });
+        if let Err(error) = save(&report) {
             report.notes.push(Note::new("catalog", format!("The job's end is not recorded: {}.", error.message)));
+        }
+        if let Err(error) = mail::tell(catalog, &report) {
+            report.notes.push(Note::new("mail", format!("Nobody was told: {}.", error.message)));
+            let _ = save(&report);
         }
         Ok(report)
     }

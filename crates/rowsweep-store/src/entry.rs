@@ -1,11 +1,13 @@
 //! What the log holds. Nothing here may carry a value of any row: erasure can't reach the log.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use rowsweep_core::{Action, Identity, Relation, Stamp, Status, TableName};
+use rowsweep_core::{Action, ContentPath, Identity, Relation, Stamp, Status, TableName};
 use serde::{Deserialize, Serialize};
 
+use crate::content::{Blob, Manifest};
 use crate::{PieceId, RowSet, Shape};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -31,6 +33,16 @@ pub(crate) enum Entry {
         run: String,
         end: RunEnd,
         committed: Vec<u64>,
+    },
+    /// Rows' files, which are archived before their batch is locked.
+    Content {
+        manifest: Manifest,
+        new_packs: BTreeMap<String, Blob>,
+    },
+    /// Replaces or drops manifests and packs, which have lost files.
+    Collected {
+        manifests: BTreeMap<u64, Option<Manifest>>,
+        packs: BTreeMap<String, Option<Blob>>,
     },
     /// A `delete-source` of a copy run began or ended.
     Deletion {
@@ -79,6 +91,11 @@ pub struct Run {
     pub end: Option<RunEnd>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub policy: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dataset: Option<String>,
+    /// Where its roots' files were.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub content: Vec<ContentPath>,
     /// How many rows its batches had when they were logged.
     #[serde(default)]
     pub rows_logged: u64,
@@ -154,6 +171,8 @@ pub struct Batch {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub released: Vec<(PieceId, RowSet)>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub manifest: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub doubt: Option<Doubt>,
     /// The entry by which its commit was known.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -175,6 +194,7 @@ impl Batch {
             stamp: Stamp::default(),
             witnesses: Vec::new(),
             released: Vec::new(),
+            manifest: None,
             doubt: None,
             committed_by: None,
             undone: false,

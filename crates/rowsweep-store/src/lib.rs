@@ -3,6 +3,7 @@
 //! `docs/store.md` describes the format.
 
 mod commits;
+pub mod content;
 mod deletion_writer;
 mod entry;
 mod grouper;
@@ -33,5 +34,6 @@ pub use shape::Shape;
 pub use state::{PieceId, State, Stored, Subset};
 pub use store::{RowFilter, Store};
 pub use summary::{RunSummary, Summary, TableSummary};
+pub use tidy::Removal;
 pub use verify::{Finding, Verification, verify};
 pub use visibility::Yielded;

@@ -23,3 +23,17 @@ pub fn for_each<T>(
             .try_for_each(|worker| worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
     })
 }
+
+/// The results of `work`, in the order of `items`.
+pub fn map<T: Sync, R: Send>(threads: usize, items: &[T], work: impl Fn(&T) -> Result<R> + Sync) -> Result<Vec<R>> {
+    if threads.min(items.len()) <= 1 {
+        return items.iter().map(work).collect();
+    }
+    let results = Mutex::new(Vec::new());
+    for_each(threads.min(items.len()), items.iter().enumerate(), |(at, item)| {
+        work(item).map(|result| results.lock().push((at, result)))
+    })?;
+    let mut results = results.into_inner();
+    results.sort_by_key(|(at, _)| *at);
+    Ok(results.into_iter().map(|(_, result)| result).collect())
+}

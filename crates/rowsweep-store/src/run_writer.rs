@@ -5,7 +5,9 @@ use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use rowsweep_core::{Error, ErrorKind, Family, FamilySpec, Relation, Result, Rows, Stamp, Status, Table, TableName};
+use rowsweep_core::{
+    Error, ErrorKind, Family, FamilySpec, OwnerSpec, Relation, Result, Rows, Stamp, Status, Table, TableName,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::commits::Commits;
@@ -30,6 +32,7 @@ pub struct RunRequest {
     /// For people.
     pub rule: String,
     pub family: FamilySpec,
+    pub owners: Vec<OwnerSpec>,
 }
 
 pub(crate) fn request_path(run: &str) -> String {
@@ -42,11 +45,13 @@ impl Store {
     }
 }
 
-/// What could later show whether a batch's delete lasted.
+/// What is logged with a batch's rows. The stamp and the witnesses could later show whether its delete lasted.
 #[derive(Debug, Clone, Default)]
 pub struct Proof {
     pub stamp: Stamp,
     pub witnesses: Vec<Vec<String>>,
+    /// Of its rows' files.
+    pub manifest: Option<u64>,
 }
 
 pub struct RunWriter<'a> {
@@ -123,8 +128,12 @@ impl<'a> RunWriter<'a> {
     /// Logs a batch, which must happen before its delete commits. Returns its id.
     pub fn log_batch(&self, family: usize, proof: Proof, files: &[DataFile], haste: Haste) -> Result<u64> {
         let attempt = self.attempt.load(Ordering::Relaxed);
-        let batch =
-            Batch { stamp: proof.stamp, witnesses: proof.witnesses, ..Batch::new(&self.start.run.id, family, attempt) };
+        let batch = Batch {
+            stamp: proof.stamp,
+            witnesses: proof.witnesses,
+            manifest: proof.manifest,
+            ..Batch::new(&self.start.run.id, family, attempt)
+        };
         self.append(haste, |run, committed| match run.end {
             None => Ok(Entry::Batch { batch: batch.clone(), files: files.to_vec(), committed }),
             Some(_) => Err(Error::new(ErrorKind::Superseded, "another job took over this table, and ended this run")),

@@ -1,12 +1,13 @@
 //! What the log adds up to.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use rowsweep_core::words::{counted, nearest};
 use rowsweep_core::{Action, Error, Identity, Result, Status};
 use serde::{Deserialize, Serialize};
 
+use crate::content::{Blob, Manifest};
 use crate::entry::Entry;
 use crate::store::superseded;
 use crate::{Batch, DataFile, Doubt, FamilyRecord, Piece, RowSet, Run, Shape};
@@ -42,6 +43,11 @@ pub struct State {
     pub runs: BTreeMap<String, Run>,
     pub batches: BTreeMap<u64, Batch>,
     pub files: BTreeMap<String, DataFile>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub manifests: BTreeMap<u64, Manifest>,
+    /// By their ids, which last through rewrites.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub packs: BTreeMap<String, Blob>,
     /// Copies have given way to every batch up to this one.
     pub(crate) reconciled: u64,
     /// The number of the last `Tidied` entry.
@@ -78,6 +84,9 @@ impl State {
                 if !batch.released.is_empty() {
                     self.change_copies(&batch.released, RowSet::minus);
                 }
+                if let Some(manifest) = batch.manifest {
+                    self.manifests.get_mut(&manifest)?.batch = Some(number);
+                }
                 self.batches.insert(number, batch);
                 self.acknowledge(&committed)?;
                 self.add(files)?;
@@ -86,6 +95,17 @@ impl State {
                 self.runs.get_mut(&run)?.end = Some(end);
                 self.untidy_runs.insert(run, number);
                 self.acknowledge(&committed)?;
+            }
+            Entry::Content { manifest, new_packs } => {
+                self.packs.extend(new_packs);
+                (self.runs.contains_key(&manifest.run)
+                    && manifest.packs.iter().all(|pack| self.packs.contains_key(pack)))
+                .then_some(())?;
+                self.manifests.insert(number, manifest);
+            }
+            Entry::Collected { manifests, packs } => {
+                replace(&mut self.manifests, manifests);
+                replace(&mut self.packs, packs);
             }
             Entry::Deletion { run, deletion, committed } => {
                 self.runs.get_mut(&run)?.deletion = Some(deletion);
@@ -100,9 +120,15 @@ impl State {
             }
             Entry::Settled { batches, undone, copies } => self.settle(&batches, undone, &copies)?,
             Entry::Rewritten { removed, added, reconciled } => {
+                let shown = added.iter().filter(|file| !file.hidden);
+                let lasting: HashSet<PieceId> = shown.flat_map(|file| &file.pieces).map(Piece::id).collect();
                 for path in removed {
-                    let shape = self.files.remove(&path)?.shape;
-                    self.untidy_folders.insert(self.shapes[shape].folder.clone(), number);
+                    let file = self.files.remove(&path)?;
+                    self.untidy_folders.insert(self.shapes[file.shape].folder.clone(), number);
+                    for piece in file.pieces.iter().filter(|piece| file.hidden || !lasting.contains(&piece.id())) {
+                        let manifest = self.batches[&piece.batch].manifest.and_then(|id| self.manifests.get_mut(&id));
+                        manifest.into_iter().for_each(|manifest| manifest.stale = true);
+                    }
                 }
                 self.add(added)?;
                 self.reconciled = reconciled.unwrap_or(self.reconciled);
@@ -164,7 +190,7 @@ impl State {
         }
     }
 
-    pub(crate) fn pieces_in<'a>(&'a self, file: &'a DataFile) -> impl Iterator<Item = Stored<'a>> {
+    pub fn pieces_in<'a>(&'a self, file: &'a DataFile) -> impl Iterator<Item = Stored<'a>> {
         let shape = &*self.shapes[file.shape];
         file.pieces.iter().enumerate().map(move |(group, piece)| Stored { shape, file, piece, group })
     }
@@ -180,6 +206,23 @@ impl State {
     /// A piece as it now is, unless its file has been replaced.
     pub fn current(&self, earlier: Stored) -> Result<&Piece> {
         self.files.get(&earlier.file.path).map(|file| &file.pieces[earlier.group]).ok_or_else(superseded)
+    }
+
+    /// Deals pieces, in the order of archiving, into sets that hold whole families: a batch, or all of a copy whose
+    /// families share rows, which it has in only one of its batches.
+    pub fn by_families<'a>(&'a self, pieces: Vec<Stored<'a>>) -> Vec<Vec<Stored<'a>>> {
+        let (mut sets, mut first_batches) = (BTreeMap::<u64, Vec<Stored>>::new(), BTreeMap::new());
+        for stored in pieces {
+            let (batch, run) = (stored.piece.batch, self.run_of(stored.piece.batch));
+            let is_spread = run.action == Action::Copy && self.family_of(batch).shares_rows;
+            let set = if is_spread {
+                *first_batches.entry((&run.id, self.batches[&batch].family)).or_insert(batch)
+            } else {
+                batch
+            };
+            sets.entry(set).or_default().push(stored);
+        }
+        sets.into_values().collect()
     }
 
     pub fn pieces_by_batch(&self) -> BTreeMap<u64, Vec<Stored<'_>>> {
@@ -200,6 +243,12 @@ impl State {
         })
     }
 
+    /// How many files its rows own, and their size.
+    pub fn content(&self) -> (u64, u64) {
+        let owned = self.manifests.values().filter(|manifest| manifest.batch.is_some());
+        owned.fold((0, 0), |(files, bytes), manifest| (files + manifest.files, bytes + manifest.file_bytes))
+    }
+
     pub fn run_of(&self, batch: u64) -> &Run {
         &self.runs[&self.batches[&batch].run]
     }
@@ -211,5 +260,13 @@ impl State {
     /// The shapes of every table that a run took.
     pub fn shapes_of<'a>(&'a self, run: &'a Run) -> impl Iterator<Item = &'a Shape> {
         run.families.iter().flat_map(|family| &family.shapes).map(|&at| &*self.shapes[at])
+    }
+}
+
+/// Puts in the new values, and drops the keys that have none.
+fn replace<K: Ord, V>(map: &mut BTreeMap<K, V>, changes: BTreeMap<K, Option<V>>) {
+    for (key, value) in changes {
+        map.remove(&key);
+        map.extend(value.map(|value| (key, value)));
     }
 }

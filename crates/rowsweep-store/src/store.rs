@@ -30,6 +30,10 @@ impl Store {
         Ok(Self { medium, log: Mutex::new(log) })
     }
 
+    pub fn exists(medium: Box<dyn Medium>) -> Result<bool> {
+        Ok(medium.has_tables()? || Self::load(medium)?.state().source.is_some())
+    }
+
     /// Opens a store that exists.
     pub fn open(medium: Box<dyn Medium>) -> Result<Self> {
         let store = Self::load(medium)?;

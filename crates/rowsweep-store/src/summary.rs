@@ -17,6 +17,9 @@ pub struct Summary {
     /// Each source row counts once.
     pub rows: u64,
     pub bytes: u64,
+    /// The files that rows own, and their size before packing.
+    pub content_files: u64,
+    pub content_bytes: u64,
     /// Batches of which the next run will check whether the source still has their rows.
     pub batches_in_doubt: usize,
     pub tables: Vec<TableSummary>,
@@ -107,7 +110,9 @@ impl Store {
             format: FORMAT,
             source: state.source.clone(),
             rows: tables.values().map(|table| table.rows).sum(),
-            bytes: tables.values().map(|table| table.bytes).sum(),
+            bytes: tables.values().map(|table| table.bytes).chain(state.packs.values().map(|pack| pack.bytes)).sum(),
+            content_files: state.content().0,
+            content_bytes: state.content().1,
             batches_in_doubt: state.batches.values().filter(|batch| batch.doubt.is_some()).count(),
             tables: tables.into_values().collect(),
             runs,

@@ -1,10 +1,11 @@
-//! What follows a run: copies give way, small files are joined, Delta is published, leftovers go, and a checkpoint is
+//! What follows a run: copies give way, unowned content goes, small files are joined, Delta is published, leftovers go, and a checkpoint is
 //! written. Each step is logged before any file is removed, and the next run finishes whatever a crash interrupts.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use rowsweep_core::{ErrorKind, Result};
 
+use crate::content::{MANIFESTS, PACKS};
 use crate::entry::Entry;
 use crate::store::superseded;
 use crate::{Content, DataFile, Haste, NewFile, RowSet, State, Store, Stored, Yielded, parallel};
@@ -16,7 +17,29 @@ const MOST_PIECES: usize = 512;
 /// Starts the name of a file that a rewrite made, followed by the number of entries that it had seen.
 const REWRITTEN: &str = "part-";
 
+pub(crate) fn rewritten_name(seen: &State) -> String {
+    format!("{REWRITTEN}{:010}-{}", seen.entries, uuid::Uuid::new_v4().simple())
+}
+
+/// Rows to destroy, by their file's path and their piece's place in it.
+pub type Removal = BTreeMap<(String, usize), RowSet>;
+
 impl Store {
+    /// Takes rows out of the store for good, all or none. Their files, and the old data files, go when it is next tidied.
+    pub fn remove_rows(&self, state: &State, removal: &Removal) -> Result<()> {
+        let paths: BTreeSet<&String> = removal.keys().map(|(path, _)| path).collect();
+        let inputs: Vec<&DataFile> = paths.into_iter().map(|path| &state.files[path]).collect();
+        let added = parallel::map(JOINS_AT_ONCE, &inputs, |file| {
+            let rest =
+                state.pieces_in(file).filter_map(|stored| match removal.get(&(file.path.clone(), stored.group)) {
+                    Some(gone) => self.part_of(stored, |row| !gone.contains(row)),
+                    None => Some(Ok(Content::Stored(stored))),
+                });
+            self.write_file(state, file.shape, if file.hidden { "hidden" } else { "tables" }, rest)
+        })?;
+        self.replace(state, &inputs, &added.into_iter().flatten().collect::<Vec<_>>(), None)
+    }
+
     /// Does nothing, at no cost, if nothing was logged since it last ran.
     pub fn tidy(&self) -> Result<()> {
         const ATTEMPTS: usize = 5;
@@ -39,6 +62,7 @@ impl Store {
         }
         self.reconcile()?;
         fail::fail_point!("after-reconcile");
+        self.collect_content()?;
         let state = self.state();
         if self.medium.prefers_large_files() {
             self.join_files(&state)?;
@@ -65,12 +89,7 @@ impl Store {
         contents: impl Iterator<Item = Result<Content<'a>>>,
     ) -> Result<Option<DataFile>> {
         let (mut contents, shape) = (contents.peekable(), &state.shapes[place]);
-        let path = format!(
-            "{area}/{}/{REWRITTEN}{:010}-{}.parquet",
-            shape.folder,
-            state.entries,
-            uuid::Uuid::new_v4().simple()
-        );
+        let path = format!("{area}/{}/{}.parquet", shape.folder, rewritten_name(state));
         let file = NewFile { path, shape, place, haste: Haste::Patient };
         contents.peek().is_some().then(|| self.write(file, &mut contents)).transpose()
     }
@@ -165,6 +184,14 @@ impl Store {
             self.medium.remove_where(&folder, &|name| {
                 is_abandoned(name) && !state.files.contains_key(&format!("{folder}/{name}"))
             })?;
+        }
+        if state.runs.values().any(|run| !run.content.is_empty()) {
+            let blobs = state.packs.values().chain(state.manifests.values().map(|manifest| &manifest.blob));
+            let named: BTreeSet<&String> = blobs.map(|blob| &blob.path).collect();
+            for folder in [PACKS, MANIFESTS] {
+                self.medium
+                    .remove_where(folder, &|name| is_abandoned(name) && !named.contains(&format!("{folder}/{name}")))?;
+            }
         }
         Ok(())
     }

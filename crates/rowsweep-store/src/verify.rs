@@ -6,6 +6,7 @@ use parking_lot::Mutex;
 use rowsweep_core::{Action, Error, ErrorKind, Result};
 use serde::Serialize;
 
+use crate::content::{check_manifest, read_pack};
 use crate::log::{self, CHECKPOINTS, ENTRIES, Log, damaged, file_name, number_of};
 use crate::run_writer::request_path;
 use crate::{DataFile, Medium, RunRequest, State, parallel};
@@ -22,6 +23,8 @@ pub struct Verification {
     pub log_entries: u64,
     pub files: u64,
     pub rows: u64,
+    /// The files that rows own.
+    pub content_files: u64,
     pub bytes: u64,
     pub findings: Vec<Finding>,
 }
@@ -48,7 +51,15 @@ impl Findings {
 pub fn verify(medium: &dyn Medium, progress: &(dyn Fn(u64, u64) -> Result<()> + Sync)) -> Result<Verification> {
     let findings = Findings::default();
     let state = check_log(medium, &findings)?;
-    let bytes = state.files.values().map(DataFile::bytes).sum();
+    let bytes = state.files.values().map(DataFile::bytes).sum::<u64>()
+        + state.packs.values().map(|pack| pack.bytes).sum::<u64>();
+    parallel::for_each(parallel::threads(), state.packs.values(), |pack| {
+        findings.note(read_pack(medium, pack))?;
+        progress(pack.bytes, bytes)
+    })?;
+    for manifest in state.manifests.values() {
+        findings.note(check_manifest(medium, &state, manifest))?;
+    }
     parallel::for_each(parallel::threads(), state.files.values(), |file| {
         findings.note(state.pieces_in(file).try_for_each(|stored| medium.read(stored).map(drop)))?;
         progress(file.bytes(), bytes)
@@ -63,6 +74,7 @@ pub fn verify(medium: &dyn Medium, progress: &(dyn Fn(u64, u64) -> Result<()> + 
         log_entries: state.entries,
         files: state.files.len() as u64,
         rows: state.files.values().filter(|file| !file.hidden).map(DataFile::rows).sum(),
+        content_files: state.content().0,
         bytes,
         findings: findings.0.into_inner().into_iter().collect(),
     })
@@ -97,7 +109,7 @@ fn check_log(medium: &dyn Medium, findings: &Findings) -> Result<State> {
     let mut state = std::sync::Arc::unwrap_or_clone(log.state);
     if state.entries < entries {
         // A later entry may have replaced any of them.
-        state.files.clear();
+        (state.files, state.packs, state.manifests) = Default::default();
     }
     Ok(state)
 }

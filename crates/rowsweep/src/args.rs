@@ -2,7 +2,9 @@ use std::path::PathBuf;
 
 use bytesize::ByteSize;
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use rowsweep_core::{Action, DeleteSourceSpec, FamilySpec, JobSpec, Pace, RestoreSpec, RuleSpec, Status};
+use rowsweep_core::{
+    Action, DatasetSpec, DeleteSourceSpec, ExpireSpec, FamilySpec, JobSpec, Pace, RestoreSpec, RuleSpec, Status,
+};
 
 const OVERVIEW: &str = "\
 Examples:
@@ -40,7 +42,7 @@ pub struct Manner {
     /// Show what would happen, and change nothing
     #[arg(long, global = true)]
     pub dry_run: bool,
-    /// The SQLite file that records jobs and the audit [default: ~/.local/state/rowsweep/catalog.db]
+    /// The SQLite file with the policies, the jobs and the audit [default: ~/.local/state/rowsweep/catalog.db]
     #[arg(long, global = true, value_name = "PATH", env = "ROWSWEEP_CATALOG", hide_env_values = true)]
     pub catalog: Option<String>,
 }
@@ -118,6 +120,54 @@ pub enum Command {
         #[command(flatten)]
         spec: RestoreSpec,
     },
+    /// Remove whole families, and their files, from a store for good
+    #[command(after_help = "Examples:
+  rowsweep expire archive --older-than 7y
+  rowsweep expire archive orders --before 2018-01-01 --by placed_at
+
+Without --by, the age is the time since a row was archived. --where is in the SQL of `query`.")]
+    Expire {
+        store: String,
+        #[command(flatten)]
+        spec: ExpireSpec,
+    },
+    /// Load a policy file into the catalog, in place of the last
+    #[command(after_help = "Examples:
+  rowsweep apply policies.toml
+  rowsweep apply deltafi-policies.json --dataset transfers")]
+    Apply {
+        /// TOML or JSON, or - for standard input. It may also be DeltaFi's delete policies, or an IBM Optim flow
+        file: PathBuf,
+        /// The dataset that DeltaFi's policies are about
+        #[arg(long, value_name = "NAME")]
+        dataset: Option<String>,
+    },
+    /// Print the policy file that the catalog holds
+    #[command(after_help = "Examples:\n  rowsweep export > policies.toml\n  rowsweep export --json")]
+    Export {
+        /// Print the JSON Schema of policy files instead
+        #[arg(long)]
+        schema: bool,
+    },
+    /// List the policies, with their last and next runs
+    #[command(after_help = "Examples:\n  rowsweep policies")]
+    Policies,
+    /// Run policies now, whatever their schedules
+    #[command(after_help = "Examples:
+  rowsweep run --yes
+  rowsweep run archive-transfers --dry-run
+  rowsweep run archive-transfers --force-cleanup")]
+    Run {
+        /// [default: every enabled one]
+        #[arg(value_name = "POLICY")]
+        policies: Vec<String>,
+        /// Delete what a move would archive, with no copy
+        #[arg(long, requires = "policies")]
+        force_cleanup: bool,
+    },
+    /// Run the policies on their schedules, until stopped
+    #[command(after_help = "Examples:\n  rowsweep serve --catalog /var/lib/rowsweep/catalog.db")]
+    Serve,
     /// List jobs, newest first, with the progress of those that run
     #[command(after_help = "Examples:\n  rowsweep jobs\n  rowsweep jobs --status failed --json")]
     Jobs {
@@ -215,7 +265,7 @@ pub struct Audit {
 
 #[derive(Args)]
 pub struct Sweep {
-    /// A postgresql://, mysql:// or mariadb:// URL, or the path of a SQLite file
+    /// A postgresql://, mysql:// or mariadb:// URL, the path of a SQLite file, or a name from the catalog
     #[arg(value_name = "DB")]
     pub database: String,
     /// The table whose rows fall due
@@ -238,7 +288,7 @@ pub struct ArchivingSweep {
 
 #[derive(Args)]
 pub struct Destination {
-    /// A folder, an s3://, gs:// or az:// URL, or a database to keep archive tables in
+    /// A folder, an s3://, gs:// or az:// URL, a database to keep archive tables in, or a name from the catalog
     #[arg(long, value_name = "STORE")]
     pub to: String,
     /// Take over a store whose database has been moved, upgraded or reloaded
@@ -254,6 +304,29 @@ impl Sweep {
             rule: self.rule.clone(),
             family: self.family.clone(),
             pace: self.pace.clone(),
+            dataset: DatasetSpec::default(),
+        }
+    }
+}
+
+impl Command {
+    /// The arguments that may be names from the catalog, each with whether it is a store.
+    pub fn places(&mut self) -> Vec<(&mut String, bool)> {
+        match self {
+            Self::Plan(sweep) | Self::Purge(sweep) => vec![(&mut sweep.database, false)],
+            Self::Move(args) | Self::Copy(args) => {
+                vec![(&mut args.sweep.database, false), (&mut args.destination.to, true)]
+            }
+            Self::DeleteSource { store, from: database, .. } | Self::Restore { store, to: database, .. } => {
+                vec![(store, true), (database, false)]
+            }
+            Self::Verify { store, against } => {
+                [(store, true)].into_iter().chain(against.as_mut().map(|database| (database, false))).collect()
+            }
+            Self::Show { location: store } | Self::Query(Query { store, .. }) | Self::Expire { store, .. } => {
+                vec![(store, true)]
+            }
+            _ => Vec::new(),
         }
     }
 }

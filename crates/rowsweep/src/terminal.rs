@@ -14,6 +14,7 @@ use rowsweep_core::words::number;
 use rowsweep_core::{Error, ErrorKind, Result};
 use rowsweep_engine::Control;
 use rowsweep_jobs::Catalog;
+use rowsweep_jobs::config::Config;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
 
@@ -74,6 +75,13 @@ impl Terminal {
         self.catalog_path()?.exists().then(|| self.catalog()).transpose()
     }
 
+    /// The policy file that was last applied, which is empty if there is no catalog.
+    pub fn config(&self) -> Result<Config> {
+        self.catalog_path()
+            .map_or(Ok(None), |_| self.existing_catalog())?
+            .map_or(Ok(Config::default()), |catalog| catalog.config())
+    }
+
     /// For questions to which an empty catalog would give a misleading answer.
     pub fn required_catalog(&self) -> Result<Catalog> {
         let path = self.catalog_path()?;
@@ -96,8 +104,12 @@ impl Terminal {
         }
         self.tell(&outcome.text);
         if let Some(problem) = &outcome.problem {
-            let _ = writeln!(io::stderr(), "{problem}");
+            self.warn(problem);
         }
+    }
+
+    pub fn warn(&self, text: &str) {
+        let _ = self.bar().suspend(|| writeln!(io::stderr(), "{text}"));
     }
 
     pub fn confirm(&self, plan: &str, question: &str) -> Result<()> {
@@ -107,9 +119,8 @@ impl Terminal {
     fn ask(&self, plan: &str, question: &str) -> Result<()> {
         let _ = writeln!(io::stderr(), "{plan}");
         if !io::stdin().is_terminal() {
-            return Err(
-                Error::refused("this command deletes rows, and there is no terminal to ask on").remedy("Add --yes.")
-            );
+            return Err(Error::refused("this command asks before it acts, and there is no terminal to ask on")
+                .remedy("Add --yes."));
         }
         let _ = write!(io::stderr(), "{question} [y/N] ");
         self.asking.store(true, Ordering::SeqCst);

@@ -3,6 +3,7 @@
 mod application;
 mod contest;
 mod on_archive;
+mod on_files;
 mod on_mariadb;
 mod on_postgres;
 mod on_sqlite;
@@ -23,6 +24,8 @@ enum Part {
     Mariadb,
     /// Queries and restores from an archive four times the size
     Archive,
+    /// Small files that rows own, beside rclone
+    Files,
 }
 
 #[derive(Args)]
@@ -52,6 +55,9 @@ pub fn run(options: &Options, postgres: &Path) -> Result<()> {
     }
     if wanted(Part::Archive) {
         on_archive::run(options, postgres)?;
+    }
+    if wanted(Part::Files) {
+        on_files::run(options)?;
     }
     if wanted(Part::Mariadb) {
         on_mariadb::run(options)?;

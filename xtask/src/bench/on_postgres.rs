@@ -7,7 +7,7 @@ use anyhow::{Result, anyhow};
 use postgres::Client;
 
 use super::contest::{Lap, contest, contestant};
-use super::process::{print_audit_cost, rowsweep, rowsweep_archiving, rowsweep_move, rowsweep_restore, timed};
+use super::process::{apply, print_audit_cost, rowsweep, rowsweep_archiving, rowsweep_move, rowsweep_restore, timed};
 use super::tpch::{self, BOTTOM_UP, COUNT_ROWS, CUTOFF, Data};
 use super::{Options, application};
 use xtask::servers::{ObjectServer, PostgresServer, s3_variables};
@@ -106,6 +106,14 @@ pub fn run(options: &Options, bin: &Path) -> Result<()> {
         command.envs(s3_variables(&s3.address()));
         timed(command)
     };
+    let by_policy = || {
+        let rule = format!("table = 'orders', before = '{CUTOFF}', by = 'o_orderdate'");
+        timed(apply(&format!(
+            "policies.p = {{ action = 'move', database = '{url}', {rule}, to = '{}' }}",
+            store.display()
+        ))?)?;
+        timed(rowsweep(&["run", "p"]))
+    };
     let moves = vec![
         contestant("rowsweep move", None, || {
             timed(rowsweep_move(&url, &store)).and_then(|lap| print_audit_cost().map(|()| lap))
@@ -116,6 +124,7 @@ pub fn run(options: &Options, bin: &Path) -> Result<()> {
             Lap::of(|| by_hand(&server, 2, into_archive_table))
         }),
         contestant("DELETE alone", Some(1.0), || Lap::of(|| by_hand(&server, 1, |_, delete| delete))),
+        contestant("rowsweep, by a policy", None, by_policy),
         contestant("rowsweep, as an ordinary role", None, || timed(rowsweep_move(&ordinary_url, &store))),
         contestant("rowsweep, to S3 on loopback", None, to_s3),
         contestant("rowsweep, beside an application", None, beside_application),

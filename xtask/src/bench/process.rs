@@ -21,6 +21,13 @@ pub fn rowsweep(arguments: &[&str]) -> Command {
     command
 }
 
+/// The command that applies a policy file with this text.
+pub fn apply(text: &str) -> Result<Command> {
+    let file = workspace().join("target/bench-policies.toml");
+    std::fs::write(&file, text)?;
+    Ok(rowsweep(&["apply", &file.to_string_lossy()]))
+}
+
 pub fn rowsweep_move(database: &str, store: &Path) -> Command {
     rowsweep_archiving("move", database, store)
 }

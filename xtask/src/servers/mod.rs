@@ -1,6 +1,7 @@
 //! Each server has a temporary folder and a free port, and lasts as long as its value.
 
 mod certificates;
+mod mailpit;
 mod mysql;
 mod object_stores;
 mod pgbouncer;
@@ -17,6 +18,7 @@ use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
 
 pub use self::certificates::Certificates;
+pub use self::mailpit::Mailpit;
 pub use self::mysql::{Flavor, MySqlServer};
 pub use self::object_stores::{ObjectServer, azure_variables, s3_variables};
 pub use self::pgbouncer::PgBouncer;

@@ -45,11 +45,13 @@ impl MySqlSession {
         if self.link.is_none() {
             let mut link = Link::connect(&self.server.target)?;
             // Long lists of keys must stay index look-ups. MySQL's least wait is a second, so there we ask for NOWAIT.
+            // By default, a recursive query ends after 1,000 steps, and on MariaDB with no error.
             link.run(match self.server.is_mariadb {
                 true => {
-                    "SET in_predicate_conversion_threshold = 0, innodb_lock_wait_timeout = 0, lock_wait_timeout = 0"
+                    "SET in_predicate_conversion_threshold = 0, innodb_lock_wait_timeout = 0, lock_wait_timeout = 0, \
+                     max_recursive_iterations = 4294967295"
                 }
-                false => "SET range_optimizer_max_mem_size = 0, innodb_lock_wait_timeout = 1",
+                false => "SET range_optimizer_max_mem_size = 0, innodb_lock_wait_timeout = 1, cte_max_recursion_depth = 4294967295",
             })?;
             self.link = Some(link);
         }
@@ -289,6 +291,12 @@ impl Session for MySqlSession {
             self.delete_locked(selection)
         };
         selections.iter().map(delete).collect()
+    }
+
+    fn update(&mut self, selection: &Selection, column: &Column, value: &Value) -> Result<u64> {
+        let sql = format!("{} {NO_LIMIT}", Statement::new(&self.dialect(), selection).update(column, value));
+        let link = self.link()?;
+        link.run(&sql).map(|()| link.0.affected_rows())
     }
 
     fn load(&mut self, loads: &mut [Load], stored: &mut dyn FnMut(usize, Rows) -> Result<()>) -> Result<()> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures_util::TryStreamExt;
 use rowsweep_core::{
-    Column, Error, ErrorKind, Kind, Note, Protocol, Result, Rows, Schema, Selection, Stamp, Table, TableName,
+    Column, Error, ErrorKind, Kind, Note, Protocol, Result, Rows, Schema, Selection, Stamp, Table, TableName, Value,
 };
 
 use super::copy_out::Decoder;
@@ -310,6 +310,14 @@ impl Session for PostgresSession {
         });
         let counts = list(0..selections.len(), |at| format!("(SELECT count(*) FROM _rowsweep_gone{at})"));
         self.numbers(&format!("WITH {deletes} SELECT {counts}"))
+    }
+
+    fn update(&mut self, selection: &Selection, column: &Column, value: &Value) -> Result<u64> {
+        let update = Statement::new(&PostgresDialect, selection).update(column, value);
+        Ok(self
+            .numbers(&format!("WITH _rowsweep_set AS ({update} RETURNING 1) SELECT count(*) FROM _rowsweep_set"))?
+            .iter()
+            .sum())
     }
 
     fn load(&mut self, loads: &mut [Load], stored: &mut dyn FnMut(usize, Rows) -> Result<()>) -> Result<()> {

@@ -1,7 +1,8 @@
 use std::sync::Arc;
 
 use rowsweep_core::{
-    Category, Column, Condition, Error, ErrorKind, Kind, Note, Result, Rows, Schema, Selection, Stamp, Table, TableName,
+    Category, Column, Condition, Error, ErrorKind, Kind, Note, Result, Rows, Schema, Selection, Stamp, Table,
+    TableName, Value,
 };
 use rusqlite::Connection;
 use rusqlite::types::FromSql;
@@ -223,6 +224,11 @@ impl Session for SqliteSession {
             self.connection().execute(&format!("DELETE {}", Statement::new(&SqliteDialect, selection).source()), [])
         };
         selections.iter().map(|selection| delete(selection).map(|rows| rows as u64).map_err(classify)).collect()
+    }
+
+    fn update(&mut self, selection: &Selection, column: &Column, value: &Value) -> Result<u64> {
+        let update = Statement::new(&SqliteDialect, selection).update(column, value);
+        self.connection().execute(&update, []).map(|rows| rows as u64).map_err(classify)
     }
 
     fn load(&mut self, loads: &mut [Load], stored: &mut dyn FnMut(usize, Rows) -> Result<()>) -> Result<()> {

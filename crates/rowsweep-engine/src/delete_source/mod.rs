@@ -76,7 +76,7 @@ impl Deletion<'_> {
                     if !std::mem::take(&mut is_first) {
                         self.start_again()?;
                     }
-                    self.sweep(&failures)
+                    job.removing_files(|| self.sweep(&failures))
                 },
             );
             match outcome {

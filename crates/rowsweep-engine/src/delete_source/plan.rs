@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rowsweep_core::words::counted;
 use rowsweep_core::{
-    Action, Condition, Count, DeleteSourceSpec, Error, Family, FamilySpec, Forecast, JobSpec, Note, Plan,
+    Action, Condition, Count, DatasetSpec, DeleteSourceSpec, Error, Family, FamilySpec, Forecast, JobSpec, Note, Plan,
     RelationForecast, Result, RuleSpec, Schema, Selection, Status, Table, TableName,
 };
 use rowsweep_db::{Database, Transaction};
@@ -82,6 +82,7 @@ pub fn plan_deletion(
         rule: RuleSpec { all: true, ..RuleSpec::default() },
         family: FamilySpec { triggers: spec.triggers, ..request.family },
         pace: spec.pace.clone(),
+        dataset: DatasetSpec { name: run.dataset.clone(), owners: request.owners, ..DatasetSpec::default() },
     };
     let mut planned = resolve(&job, database, &mut connection, schema)?;
     let (plan, pieces) = (&mut planned.plan, pieces_of(&state, run));

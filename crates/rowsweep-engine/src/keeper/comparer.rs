@@ -1,10 +1,12 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use rowsweep_core::{Column, Error, ErrorKind, Key, Result, Rows};
+use rowsweep_store::content::ContentReader;
 use rowsweep_store::{DeletionWriter, PieceId, Proof, RowSet};
 
 use super::copied::{Copied, content_hashes, data_columns, key_hash};
 use super::{Keeper, Keeping, Receipt, Unsettled, changed_since_read};
+use crate::content::{Files, Secured};
 use crate::lineage::{Kinship, Side};
 use crate::sweep::descend::{extended, positions};
 
@@ -49,6 +51,30 @@ struct Comparing<'a> {
 impl Keeper for Comparer<'_> {
     fn wants_rows(&self) -> bool {
         true
+    }
+
+    fn keep_files(&self, files: &Files, secured: &mut Secured, roots: &[Key]) -> Result<Vec<Key>> {
+        let (state, opened) = (self.writer.store.state(), files.own_roots()?);
+        let (mut reader, mut archived) = (ContentReader::new(self.writer.store, &state), HashMap::new());
+        for batch in self.copied.batches_of(&roots.iter().map(key_hash).collect::<Vec<_>>()).into_keys() {
+            archived.extend(reader.files_of(batch)?.into_iter().map(|record| (record.whole_name(), record)));
+        }
+        let mut rejected = Vec::new();
+        for holding in &secured.holdings {
+            for file in &holding.listing.files {
+                files.check()?;
+                let record = archived.get(&format!("{}/{}", files.owner().content[holding.content].root, file.path));
+                match record
+                    .map(|record| Ok::<_, Error>((record, record.is_same_as(&*opened[holding.content], file)?)))
+                    .transpose()?
+                {
+                    Some((record, true)) => reader.chunks(record).try_for_each(|chunk| chunk.map(drop))?,
+                    _ => rejected.push(holding.locator.clone()),
+                }
+                secured.archived.already_there += 1;
+            }
+        }
+        Ok(rejected)
     }
 
     fn begin(&self, _family: usize, tables: usize, roots: &[Key]) -> Result<Box<dyn Keeping + '_>> {

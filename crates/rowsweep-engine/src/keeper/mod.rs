@@ -10,6 +10,7 @@ use rowsweep_core::{Error, ErrorKind, Key, Result, Rows};
 use rowsweep_db::Session;
 use rowsweep_store::Proof;
 
+use crate::content::{Files, Secured};
 use crate::{Auditor, Deleting};
 
 pub(crate) use comparer::Comparer;
@@ -24,6 +25,11 @@ pub(crate) trait Keeper: Sync {
     /// Whether the rows that it vouches for are newly archived.
     fn archives(&self) -> bool {
         false
+    }
+
+    /// Vouches for the files that some roots own, before they are locked. Returns the roots that it can't.
+    fn keep_files(&self, _files: &Files, _secured: &mut Secured, _roots: &[Key]) -> Result<Vec<Key>> {
+        Ok(Vec::new())
     }
 
     /// Starts on some roots of one of the plan's families.

@@ -1,7 +1,11 @@
+use std::collections::HashSet;
+
 use rowsweep_core::{Checksum, ErrorKind, Key, Result, Rows};
+use rowsweep_store::content::ContentWriter;
 use rowsweep_store::{DataFile, Haste, Proof, RunWriter};
 
 use super::{Keeper, Keeping, Receipt, Unsettled, changed_since_read};
+use crate::content::{Files, Secured};
 
 /// Rows wait up to here for their read to end, where that read holds a lock that the application or the store needs.
 pub(crate) const WAITING_BYTES: usize = 32 << 20;
@@ -10,6 +14,7 @@ pub(crate) const WAITING_BYTES: usize = 32 << 20;
 /// are in the log.
 pub(crate) struct Writer<'a> {
     pub run: RunWriter<'a>,
+    content: ContentWriter,
     reads_hold_locks: bool,
     pub unsettled: Unsettled,
 }
@@ -44,7 +49,7 @@ struct Writing<'a> {
 
 impl<'a> Writer<'a> {
     pub fn new(run: RunWriter<'a>, reads_hold_locks: bool) -> Self {
-        Self { run, reads_hold_locks, unsettled: Unsettled::default() }
+        Self { run, content: ContentWriter::default(), reads_hold_locks, unsettled: Unsettled::default() }
     }
 
     /// For after an outage, and before settling.
@@ -61,6 +66,17 @@ impl Keeper for Writer<'_> {
 
     fn archives(&self) -> bool {
         true
+    }
+
+    fn keep_files(&self, files: &Files, secured: &mut Secured, _roots: &[Key]) -> Result<Vec<Key>> {
+        let (roots, mut seen, mut listed) = (files.own_roots()?, HashSet::new(), Vec::new());
+        for holding in &secured.holdings {
+            let (location, root) = (files.owner().content[holding.content].root.as_str(), &*roots[holding.content]);
+            let new = holding.listing.files.iter().filter(|file| seen.insert((location, &file.path)));
+            listed.extend(new.map(|file| (location, root, file)));
+        }
+        secured.archived = self.content.archive(&self.run, &listed, &|| files.check())?;
+        Ok(Vec::new())
     }
 
     fn begin(&self, family: usize, tables: usize, _roots: &[Key]) -> Result<Box<dyn Keeping + '_>> {

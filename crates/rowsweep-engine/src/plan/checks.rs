@@ -73,6 +73,15 @@ pub(crate) fn deletable(
     table.undeletable.clone().map_or(Ok(()), |why| Err(Error::refused(why)))
 }
 
+pub(crate) fn updatable(database: &dyn Database, table: &Table) -> Result<()> {
+    granted(database, table, table.privileges.lock_rows, "UPDATE", "")?;
+    match table.locator.is_empty() {
+        true => Err(Error::refused(format!("{} has no key, so nothing names one of its rows", table.name))
+            .remedy("Add a primary key.")),
+        false => writable(table),
+    }
+}
+
 pub(crate) fn side_effects_show(database: &dyn Database, protocol: Protocol) -> Result<()> {
     match &database.abilities().blind_to_side_effects {
         Some(why) if protocol == Protocol::KeysOn => {

@@ -70,7 +70,7 @@ pub(super) fn forecast(
         // Only this route can be resumed, and a copy has no other way to get further each night.
         Route::ByTime | Route::AtOnce
             if plan.max_time.is_some()
-                && !plan.action.deletes()
+                && !plan.action.changes_rows()
                 && rule.keep_last.is_none()
                 && root.locator_has_order =>
         {

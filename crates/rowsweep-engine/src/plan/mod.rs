@@ -3,20 +3,24 @@
 pub(crate) mod checks;
 pub(crate) mod forecast;
 mod notes;
+mod spared;
 
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use rowsweep_core::{
-    Action, Condition, Error, ErrorKind, Event, Family, FamilySpec, JobSpec, Plan, Result, Role, Rule, Schema,
-    Selection, Table, Triggers, parse_duration,
+    Action, Condition, DatasetSpec, Error, ErrorKind, Event, Family, FamilySpec, JobSpec, Link, Owner, Plan, Result,
+    Role, Rule, Schema, Selection, Table, Triggers, parse_duration, resolve_clock,
 };
 use rowsweep_db::{Database, Transaction, UserSql};
 
 pub use forecast::Effort;
 
+use self::spared::Spared;
 use crate::Control;
 use crate::connection::Connection;
+use crate::content::disk::Threshold;
+use crate::content::resolve_owners;
 use crate::sweep::select::Route;
 
 /// A plan, with what the sweep needs besides.
@@ -24,6 +28,10 @@ pub struct Planned {
     pub plan: Plan,
     pub(crate) schema: Schema,
     pub(crate) family: FamilySpec,
+    pub(crate) dataset: DatasetSpec,
+    pub(crate) owners: Vec<Owner>,
+    pub(crate) threshold: Option<Threshold>,
+    pub(crate) spared: Vec<Spared>,
     /// The tables that a `delete-source` can't delete from, which stop only the families that have rows there.
     pub(crate) failures: Vec<Error>,
     /// One for each family.
@@ -49,6 +57,7 @@ pub fn plan(spec: &JobSpec, database: &dyn Database, effort: Effort, control: &C
     (planned.plan.forecasts, planned.routes) = forecasts.collect::<Result<Vec<_>>>()?.into_iter().unzip();
     let notes = notes::notes(database, &planned.plan, &planned.schema, spec);
     planned.plan.notes.splice(..0, notes);
+    planned.threshold.iter().try_for_each(|threshold| notes::account_for_disk(&mut planned.plan, threshold))?;
     Ok(planned)
 }
 
@@ -62,23 +71,21 @@ pub(crate) fn resolve(
     let max_time = spec.pace.max_time.as_deref().map(parse_duration).transpose()?;
     let max_lag = spec.pace.max_lag.as_deref().map(parse_duration).transpose()?;
     max_lag.map(|_| database.lag_meter(&spec.pace.replica)).transpose()?;
-    let table = schema.find_table(&spec.table)?;
-    checks::readable(database, table)?;
-    let mut rule = Rule::resolve(&spec.rule, &schema, table, Timestamp::now())?;
-    let mut check_sql = |table: &Arc<Table>, sql: &str| check_sql(database, connection, table, sql);
-    let mut compared_with_dates = Vec::new();
-    if let Some(sql) = &spec.rule.r#where {
-        let checked = check_sql(table, sql)?;
-        compared_with_dates = checked.compared_with_dates;
-        (rule.sql, rule.sql_reads_others) = (Some(checked.text), checked.may_read_other_rows);
-    }
-    let mut families =
-        Family::resolve(&spec.family, &schema, table, &mut |table, sql| Ok(check_sql(table, sql)?.text))?;
-    if !spec.action.deletes() {
-        // Nothing can dangle after a copy.
-        families
-            .iter_mut()
-            .for_each(|family| family.links.retain(|link| link.role != Role::Block || link.member.is_some()));
+    let (mut rule, mut families) = select(spec, database, connection, &schema)?;
+    let spared = spared::spare(&spec.dataset.spared, (&mut rule, &families), database, connection, &schema)?;
+    let zone = spec.rule.zone()?;
+    let owners = resolve_owners(&spec.dataset.owners, &schema, database, &zone)?;
+    let mut threshold = None;
+    if let Some(owner) = owners.first() {
+        families.iter_mut().for_each(|family| family.file_columns = owner.columns());
+        if let Some(stamp) = owner.stamp.as_ref().filter(|_| spec.action == Action::PurgeContent) {
+            rule.also.push((Condition::Undated(stamp.clone()), format!("{} is not set", stamp.column.name)));
+        }
+        if let Some(disk) = &spec.dataset.disk {
+            let created = resolve_clock(&disk.created, zone, &schema, &rule.table)?;
+            rule.also.push((Condition::Undated(created.clone()).not_true(), format!("{} is set", created.column.name)));
+            threshold = Some(Threshold::new(disk.above_percent, disk.path.as_ref(), owner, created));
+        }
     }
     let tables: Vec<Arc<Table>> = families.iter().flat_map(|family| &family.tables).cloned().collect();
 
@@ -104,18 +111,24 @@ pub(crate) fn resolve(
             checks::side_effects_show(database, protocol)?;
             (protocol, triggers)
         }
+        false if spec.action == Action::PurgeContent => {
+            tables.iter().try_for_each(|table| checks::updatable(database, table))?;
+            checks::protocol(database, &tables, &[Event::Update], spec.family.triggers)?
+        }
         false => (rowsweep_core::Protocol::KeysOn, None),
     };
     families.iter().try_for_each(|family| checks::locatable(family, &rule))?;
     families.iter().try_for_each(|family| checks::pace_can_apply(family, &spec.pace))?;
-    checks::dates_meet_no_numbers(connection, &schema, table, &compared_with_dates)?;
-    checks::plausible_times(connection, &rule)?;
 
     // Triggers often update a row that many families share, such as a counter.
     let alone =
-        |family: &Family| !family.is_independent() || family.root().has_moving_locator() && !spec.action.deletes();
+        |family: &Family| !family.is_independent() || family.root().has_moving_locator() && !spec.action.changes_rows();
     let gentle = spec.pace.workers.is_none() && (triggers == Some(Triggers::Fire) || spec.pace.max_rate.is_some());
-    let workers = if gentle || families.iter().any(alone) { 1 } else { worker_count(database, spec.pace.workers) };
+    let workers = if gentle || threshold.is_some() || families.iter().any(alone) {
+        1
+    } else {
+        worker_count(database, spec.pace.workers)
+    };
     let mut plan = Plan {
         action: spec.action,
         database: database.identity().label.clone(),
@@ -134,13 +147,60 @@ pub(crate) fn resolve(
         skip_errors: spec.pace.skip_errors.clone(),
         families,
         forecasts: Vec::new(),
+        content: owners.iter().take(1).flat_map(|owner| &owner.content).map(ToString::to_string).collect(),
         notes: Vec::new(),
     };
     if plan.action.deletes() {
         plan.notes.extend(connection.transact(&Transaction::reading(&[]), |session| session.observers(&tables))?);
     }
-    let identity = format!("{:?} {:?} {:?} {:?}", spec.action, plan.rule.table.name, spec.rule, spec.family);
-    Ok(Planned { plan, schema, family: spec.family.clone(), failures, routes: Vec::new(), identity })
+    let identity = format!(
+        "{:?} {:?} {:?} {:?} {:?}",
+        spec.action, plan.rule.table.name, spec.rule, spec.family, spec.dataset.flow
+    );
+    let (family, dataset) = (spec.family.clone(), spec.dataset.clone());
+    Ok(Planned { plan, schema, family, dataset, owners, threshold, spared, failures, routes: Vec::new(), identity })
+}
+
+/// Which rows a job is about.
+fn select(
+    spec: &JobSpec,
+    database: &dyn Database,
+    connection: &mut Connection,
+    schema: &Schema,
+) -> Result<(Rule, Vec<Family>)> {
+    let table = schema.find_table(&spec.table)?;
+    checks::readable(database, table)?;
+    let mut rule = Rule::resolve(&spec.rule, schema, table, Timestamp::now())?;
+    if let Some(sql) = &spec.rule.r#where {
+        let checked = check_sql(database, connection, table, sql)?;
+        checks::dates_meet_no_numbers(connection, schema, table, &checked.compared_with_dates)?;
+        (rule.sql, rule.sql_reads_others) = (Some(checked.text), checked.may_read_other_rows);
+    }
+    checks::plausible_times(connection, &rule)?;
+    spec.dataset.narrow(&mut rule, schema, &spec.rule.zone()?)?;
+    let mut families = Family::resolve(&spec.family, schema, table, &mut |table, sql| {
+        Ok(check_sql(database, connection, table, sql)?.text)
+    })?;
+    let parent = spec.dataset.parent.as_ref().map(|name| table.find_column(name)).transpose()?;
+    for family in &mut families {
+        match spec.action {
+            Action::PurgeContent => (family.links, family.tables) = (Vec::new(), family.tables[..1].to_vec()),
+            // Nothing can dangle after a copy.
+            Action::Copy => family.links.retain(|link| link.role != Role::Block || link.member.is_some()),
+            Action::Move | Action::Purge | Action::DeleteSource => {}
+        }
+        // That a parent outlasts its children is as the dataset means it.
+        let is_to_parent = |link: &&mut Link| {
+            link.member == Some(0) && link.relation.child_columns.iter().eq(parent.map(|column| &column.name))
+        };
+        family
+            .links
+            .iter_mut()
+            .filter(is_to_parent)
+            .filter(|link| link.role == Role::Block)
+            .for_each(|link| link.role = Role::Keep);
+    }
+    Ok((rule, families))
 }
 
 /// Has the database parse the user's condition, without running it on the table.

@@ -1,14 +1,22 @@
 //! What the plan points out: things that are slow, surprising or probably missing.
 
 use rowsweep_core::words::argument;
-use rowsweep_core::{Category, Column, Count, Family, JobSpec, Note, Origin, Plan, Protocol, Schema, Table};
+use rowsweep_core::{
+    Action, Category, Column, Count, Family, JobSpec, Note, Origin, Plan, Protocol, Result, Schema, Table,
+};
 use rowsweep_db::Database;
+use rowsweep_store::content::Usage;
+
+use crate::content::disk::Threshold;
 
 pub(super) fn notes(database: &dyn Database, plan: &Plan, schema: &Schema, spec: &JobSpec) -> Vec<Note> {
     let mut notes = Vec::new();
-    notes.extend(undated(plan));
+    // A row that has yet to complete is no cause for remark.
+    notes.extend(undated(plan).filter(|_| !spec.dataset.only_completed || spec.rule.by != spec.dataset.completed));
     notes.extend(missing_indexes(database, plan));
-    notes.extend(plan.families.iter().flat_map(|family| undeclared_relations(schema, family)));
+    if plan.action != Action::PurgeContent {
+        notes.extend(plan.families.iter().flat_map(|family| undeclared_relations(schema, family)));
+    }
     if plan.action.deletes() {
         notes.extend(unguarded_relations(plan));
         notes.extend(faster_grant(database, plan));
@@ -24,6 +32,22 @@ pub(super) fn notes(database: &dyn Database, plan: &Plan, schema: &Schema, spec:
     let mut distinct: Vec<Note> = Vec::new();
     notes.into_iter().for_each(|note| distinct.extend((!distinct.contains(&note)).then_some(note)));
     distinct
+}
+
+/// A disk-space policy takes none of its rows, or as few as it must.
+pub(super) fn account_for_disk(plan: &mut Plan, threshold: &Threshold) -> Result<()> {
+    let fullest = threshold.measure()?.iter().map(Usage::percent).fold(0.0, f64::max);
+    let verdict = if fullest > threshold.percent {
+        "content goes, oldest first, only until it is no fuller than"
+    } else {
+        "nothing is due until it is fuller than"
+    };
+    plan.notes
+        .insert(0, Note::new("disk", format!("The volume is {fullest:.0}% full: {verdict} {}%.", threshold.percent)));
+    for forecast in plan.forecasts.iter_mut().filter(|_| fullest <= threshold.percent) {
+        (forecast.due, forecast.going) = Default::default();
+    }
+    Ok(())
 }
 
 fn undated(plan: &Plan) -> Option<Note> {

@@ -3,6 +3,7 @@
 mod attempt;
 mod batch;
 mod create;
+mod files;
 mod pieces;
 mod selection;
 mod target;
@@ -20,6 +21,7 @@ use rowsweep_db::{Access, Database, Transaction};
 use rowsweep_store::{Grouper, PieceId, Record, RowFilter, RowSet, State, Store, Stored, Subset};
 
 use self::batch::{Pending, Verdict};
+use self::files::Places;
 use self::selection::Selector;
 use self::target::Target;
 use crate::connection::{Connection, lock_job};
@@ -51,6 +53,7 @@ struct Restore<'a> {
     /// The keys of moved rows that other values now hold. A row that referred to one would join a stranger.
     strangers: Mutex<HashSet<u128>>,
     overwritten: AtomicU64,
+    places: Places,
 }
 
 pub fn restore(restoration: &Restoration, control: &Control, tally: &Tally) -> Result<()> {
@@ -114,8 +117,8 @@ impl Restoration<'_> {
         }
         let target = Target::new(database, &schema, &pieces, spec)?;
         target.check_values(&mut connection, store, &pieces, &chosen)?;
-        let (strangers, overwritten) = Default::default();
-        let restore = Restore { store, state: &state, target, spec, control, tally, strangers, overwritten };
+        let (strangers, overwritten, places) = Default::default();
+        let restore = Restore { store, state: &state, target, spec, control, tally, strangers, overwritten, places };
         let mut batches = restore.pending(&mut connection, &pieces, &chosen, into_source)?;
         if dry_run {
             let as_attempted = |rows| RowCounts { attempted: rows, ..RowCounts::default() };
@@ -172,10 +175,11 @@ impl<'a> Restore<'a> {
         if ids.is_empty() {
             return Ok(());
         }
+        self.open_places(batches)?;
         if into_source {
             self.store.begin_restore(&ids)?;
         }
-        let loaded = self.load_all(database, batches);
+        let loaded = self.load_all(database, batches).and_then(|()| self.flush_places());
         self.report(batches);
         // After a failure the batches stay in doubt, and the next job finds out which of their rows came back.
         loaded?;
@@ -275,6 +279,7 @@ impl<'a> Restore<'a> {
                     let Some(batch) = queue.lock().next() else { return Ok(false) };
                     self.control.check()?;
                     batch.restore(self, connection)?;
+                    self.restore_files(batch)?;
                     self.control.advance(if orphans_before == u64::MAX { batch.rows() } else { 0 }, 0);
                     Ok(true)
                 })?;

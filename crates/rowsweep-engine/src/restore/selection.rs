@@ -1,8 +1,8 @@
 //! Widens the rows that a rule picked to their families, and adds the archived ancestors that those need.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 
-use rowsweep_core::{Action, Relation, Result, Schema, TableName};
+use rowsweep_core::{Relation, Result, Schema, TableName};
 use rowsweep_db::Transaction;
 use rowsweep_store::{RowSet, State, Store, Stored, Subset};
 
@@ -48,10 +48,10 @@ impl<'a> Selector<'a> {
     /// Parents are archived with their children or after them, so one pass in that order finds nearly all of them,
     /// and finds the right one where a key was used again.
     pub fn select(mut self, connection: &mut Connection, mut picked: Subset) -> Result<Subset> {
-        let groups = self.groups();
+        let groups = self.state.by_families(self.state.pieces());
         loop {
             let needs_before = self.met.len();
-            for pieces in groups.values() {
+            for pieces in &groups {
                 if pieces.iter().any(|stored| picked.contains_key(&stored.piece.id())) || self.has_needed(pieces)? {
                     self.choose(connection, pieces, &picked)?;
                 }
@@ -61,18 +61,6 @@ impl<'a> Selector<'a> {
                 return Ok(self.chosen);
             }
         }
-    }
-
-    /// The pieces that hold whole families: a batch, or all of a copy that has shared rows in only one of its batches.
-    fn groups(&self) -> BTreeMap<u64, Vec<Stored<'a>>> {
-        let (state, mut groups, mut first_batches) = (self.state, BTreeMap::<u64, Vec<Stored>>::new(), BTreeMap::new());
-        for stored in state.pieces() {
-            let (batch, run) = (stored.piece.batch, state.run_of(stored.piece.batch));
-            let is_spread = run.action == Action::Copy && state.family_of(batch).shares_rows;
-            let group = if is_spread { *first_batches.entry(&run.id).or_insert(batch) } else { batch };
-            groups.entry(group).or_default().push(stored);
-        }
-        groups
     }
 
     fn has_needed(&self, pieces: &[Stored]) -> Result<bool> {

@@ -4,7 +4,8 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rowsweep_core::{Error, ErrorKind, Key, Protocol, Result, Selection, Triggers};
+use jiff::Timestamp;
+use rowsweep_core::{Clock, Error, ErrorKind, Family, Key, Protocol, Result, Selection, Triggers};
 use rowsweep_db::{Access, Lock, Query, Session};
 use rowsweep_store::Proof;
 
@@ -15,6 +16,7 @@ use super::survey::Survey;
 use super::take::{Read, Take};
 use crate::Deleting;
 use crate::connection::{Connection, read_keys};
+use crate::content::Secured;
 use crate::keeper::WAITING_BYTES;
 
 /// A batch that is still streaming after this long is given up, and tried smaller.
@@ -31,6 +33,10 @@ pub(super) struct Batch<'a> {
     /// The roots that were passed over.
     pub locked: Vec<Key>,
     pub held_for: Duration,
+    /// The roots' files.
+    pub secured: Secured,
+    /// The roots whose files the keeper can't vouch for.
+    rejected: Vec<Key>,
 }
 
 impl<'a> Batch<'a> {
@@ -46,12 +52,15 @@ impl<'a> Batch<'a> {
             take,
             locked: Vec::new(),
             held_for: Duration::ZERO,
+            secured: Secured::default(),
+            rejected: Vec::new(),
         })
     }
 
     /// Moves or purges the families. On an error nothing is committed, unless the connection was lost.
     pub fn delete(&mut self, connection: &mut Connection) -> Result<()> {
         let (sweep, plan) = (self.sweep, self.sweep.job.plan);
+        self.secure_files(connection)?;
         let ahead = self.read_ahead(connection)?;
         if ahead.is_some() && self.take.rows[0] == 0 {
             return Ok(());
@@ -74,14 +83,73 @@ impl<'a> Batch<'a> {
             if self.take.rows[0] > 0 {
                 let proof = self.proof(session, &roots)?;
                 sabotage(session)?;
-                let deleting = self.deleting(&taken);
-                let receipt = self.take.receipt(proof)?;
-                receipt.commit(session, sweep.job.auditor, deleting)?;
+                self.commit(session, &taken, proof)?;
                 sweep.job.late_children[sweep.index].lock().watch(sweep.family, &taken)?;
             }
             self.held_for = began.elapsed();
             Ok(())
         })
+    }
+
+    /// Stamps the roots, so that their files can go.
+    pub fn stamp(&mut self, connection: &mut Connection, stamp: &Clock) -> Result<()> {
+        let (sweep, root) = (self.sweep, self.sweep.family.root());
+        self.secure_files(connection)?;
+        connection.transact(&sweep.transaction(Access::Delete(sweep.job.plan.protocol)), |session| {
+            let began = Instant::now();
+            let roots = self.confirm_roots(session)?;
+            let taken = Survey::new(session, sweep.family, roots, Some(Lock::Exclusive))?;
+            self.take.rows[0] = session.update(&taken.selection(0), &stamp.column, &stamp.value(Timestamp::now()))?;
+            if self.take.rows[0] != taken.reached.count(0) as u64 {
+                return Err(Error::refused(format!("a trigger on {} kept rows from being stamped", root.name)));
+            }
+            if self.take.rows[0] > 0 {
+                self.commit(session, &taken.reached, Proof::default())?;
+            }
+            self.held_for = began.elapsed();
+            Ok(())
+        })
+    }
+
+    /// The last two steps. The removal of the roots' files is noted first, so that no crash can forget it.
+    fn commit(&mut self, session: &mut dyn Session, taken: &Reached, proof: Proof) -> Result<()> {
+        let (job, deleting) = (self.sweep.job, self.deleting(taken));
+        let Some(files) = &job.files else { return self.take.receipt(proof)?.commit(session, job.auditor, deleting) };
+        files.confirm(&mut self.secured, taken.carried(0), taken.rows(0))?;
+        let intent = files.intend(&self.secured, self.sweep.keeper.wants_rows())?;
+        self.take.receipt(proof)?.commit(session, job.auditor, deleting)?;
+        files.record(&self.secured, intent);
+        Ok(())
+    }
+
+    /// Finds the roots' files and has the keeper vouch for them, which takes too long to do under a lock.
+    fn secure_files(&mut self, connection: &mut Connection) -> Result<()> {
+        let sweep = self.sweep;
+        if sweep.job.files.is_none() {
+            return Ok(());
+        }
+        // Only a root table that is followed into itself has more rows than the roots.
+        let alone = Family { links: Vec::new(), ..sweep.family.clone() };
+        let family = if sweep.family.is_shared(0) { sweep.family } else { &alone };
+        let survey = connection
+            .transact(&sweep.transaction(Access::Snapshot), |session| Survey::new(session, family, self.due(), None))?;
+        self.keep_files(&survey.reached)
+    }
+
+    fn keep_files(&mut self, reached: &Reached) -> Result<()> {
+        let Some(files) = &self.sweep.job.files else { return Ok(()) };
+        self.secured.holdings = files.find(reached.carried(0), &self.sweep.family.root().locator, reached.rows(0))?;
+        self.rejected = self.sweep.keeper.keep_files(files, &mut self.secured, &self.roots)?;
+        if self.rejected.is_empty() {
+            Ok(())
+        } else {
+            Err(Error::new(ErrorKind::Changed, "their files are not those that were copied"))
+        }
+    }
+
+    /// After an error of kind `Changed`, the roots to blame, as far as that is known.
+    pub fn rejected(&self) -> HashSet<Key> {
+        self.rejected.iter().cloned().chain(self.take.keeping.rejected()).collect()
     }
 
     /// Archives the families, as of one moment, and leaves them where they are.
@@ -94,7 +162,9 @@ impl<'a> Batch<'a> {
         })?;
         self.held_for = began.elapsed();
         if self.take.rows.iter().any(|&rows| rows > 0) {
-            drop(self.take.receipt(Proof::default())?);
+            self.keep_files(&read.reached)?;
+            drop(self.take.receipt(Proof { manifest: self.secured.archived.manifest, ..Proof::default() })?);
+            sweep.job.files.iter().for_each(|files| files.record(&self.secured, None));
         }
         copied_rows.iter_mut().for_each(|copied| copied.extend(&read.shared_rows));
         Ok(())
@@ -210,7 +280,7 @@ impl<'a> Batch<'a> {
             .filter(|_| root.locator.iter().all(|column| column.address.is_some()) && root.key.is_empty());
         let witnesses = addresses.flat_map(|roots| roots.keys.iter().take(WITNESSES));
         let witnesses = witnesses.map(|address| address.iter().map(ToString::to_string).collect()).collect();
-        Ok(Proof { stamp: session.stamp(root)?, witnesses })
+        Ok(Proof { stamp: session.stamp(root)?, witnesses, manifest: self.secured.archived.manifest })
     }
 }
 

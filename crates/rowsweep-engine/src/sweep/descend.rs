@@ -33,7 +33,14 @@ impl<'a> Reached<'a> {
                 let locator = table.locator.iter().filter(|_| with_locators);
                 // The audit wants the roots' keys.
                 let key = table.key.iter().filter(|_| at == 0).map(|&column| &table.columns[column]);
-                extended(&[], locator.chain(key).chain(family.links_to(at).flat_map(|(_, link)| &link.parent_columns)))
+                let files = family.file_columns.iter().filter(|_| at == 0);
+                extended(
+                    &[],
+                    locator
+                        .chain(key)
+                        .chain(files)
+                        .chain(family.links_to(at).flat_map(|(_, link)| &link.parent_columns)),
+                )
             })
             .collect();
         let tables = family.tables.len();

@@ -47,7 +47,7 @@ pub(crate) struct FamilySweep<'a> {
 impl<'a> FamilySweep<'a> {
     pub fn new(job: &'a Job<'a>, keeper: &'a dyn Keeper, index: usize, family: &'a Family) -> Self {
         let plan = job.plan;
-        let scans = plan.rule.keep_last.is_some() || family.links.iter().any(|link| !link.is_indexed());
+        let scans = plan.rule.scans() || family.links.iter().any(|link| !link.is_indexed());
         Self {
             job,
             keeper,
@@ -81,13 +81,13 @@ impl<'a> FamilySweep<'a> {
             return self.run_listed(|_| Ok(std::mem::take(&mut everything))).map(|()| None);
         }
         let mut workers = self.workers()?;
-        if root.has_moving_locator() && !plan.action.deletes() {
+        if root.has_moving_locator() && !plan.action.changes_rows() {
             // Addresses hold only within a snapshot, and a second pass would copy rows twice.
             workers[0].connection.pin(&self.transaction(Access::Snapshot))?;
         }
         let mut candidates = Candidates::new(&plan.rule, root, route);
         if let Some(cursor) = cursor {
-            candidates.resume(cursor, plan.action.deletes());
+            candidates.resume(cursor, plan.action.changes_rows());
         }
         for pass in 1..=MOST_PASSES {
             self.drain(&mut workers, false, |connection, most| {
@@ -152,13 +152,17 @@ impl<'a> FamilySweep<'a> {
             }
             let size = self.pace.lock().size();
             let units = select.lock()(&mut worker.connection, size)?;
-            if units.is_empty() { Ok(false) } else { worker.sweep(units, in_order).map(|()| true) }
+            if units.is_empty() {
+                return Ok(false);
+            }
+            worker.sweep(units, in_order)?;
+            self.job.files.iter().try_for_each(|files| files.remove_ready(&mut worker.connection, false)).map(|()| true)
         })
     }
 
     /// A copy that is resumed never looks behind its cursor again.
     fn must_finish_waiting(&self) -> bool {
-        !self.job.plan.action.deletes()
+        !self.job.plan.action.changes_rows()
     }
 
     fn come_back(&self, workers: &mut [Worker]) -> Result<()> {

@@ -3,15 +3,16 @@
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rowsweep_core::{Note, Plan, Result, RowCounts, Status, TableName};
+use rowsweep_core::{Action, Note, Plan, Result, RowCounts, Status, TableName};
 use rowsweep_db::Database;
 use rowsweep_store::Store;
 
 use super::lag::LagGate;
 use super::late_children::LateChildren;
 use crate::connection::Connection;
+use crate::content::Files;
 use crate::retry::through_outages;
-use crate::{Auditor, Context, Control, Planned, Tally, settle};
+use crate::{Auditor, Context, Control, Notebook, Planned, Tally, settle};
 
 pub(crate) struct Job<'a> {
     pub planned: &'a Planned,
@@ -20,6 +21,8 @@ pub(crate) struct Job<'a> {
     pub control: &'a Control,
     pub tally: &'a Tally,
     pub auditor: &'a dyn Auditor,
+    pub notebook: &'a dyn Notebook,
+    pub files: Option<Files<'a>>,
     pub(super) lag: Option<LagGate>,
     /// For each family.
     pub(super) late_children: Vec<Mutex<LateChildren>>,
@@ -27,10 +30,22 @@ pub(crate) struct Job<'a> {
 
 impl<'a> Job<'a> {
     pub fn new(planned: &'a Planned, database: &'a dyn Database, context: Context<'a>) -> Result<Self> {
-        let (plan, Context { control, tally, auditor }) = (&planned.plan, context);
+        let (plan, Context { control, tally, auditor, notebook }) = (&planned.plan, context);
         let lag = plan.max_lag.map(|most| database.lag_meter(&plan.replicas).map(|meter| LagGate::new(most, meter)));
         let late_children = plan.families.iter().map(|_| Mutex::default()).collect();
-        let job = Self { planned, plan, database, control, tally, auditor, lag: lag.transpose()?, late_children };
+        let files = Files::new(&planned.owners, database, context);
+        let job = Self {
+            planned,
+            plan,
+            database,
+            control,
+            tally,
+            auditor,
+            notebook,
+            files,
+            lag: lag.transpose()?,
+            late_children,
+        };
         job.table_names().iter().for_each(|table| tally.add(table, RowCounts::default(), Duration::ZERO));
         Ok(job)
     }
@@ -54,13 +69,14 @@ impl<'a> Job<'a> {
 
     pub fn progress(&self) -> u64 {
         let roots = self.tally.rows(&self.plan.rule.table.name);
-        roots.archived.max(roots.deleted)
+        roots.archived.max(roots.deleted).max(roots.stamped)
     }
 
     /// What it comes to that `rows` were taken.
     pub fn counts(&self, rows: u64, were_archived: bool) -> RowCounts {
         let (archived, deleted) = (rows * u64::from(were_archived), rows * u64::from(self.plan.action.deletes()));
-        RowCounts { attempted: rows, archived, deleted, ..RowCounts::default() }
+        let stamped = rows * u64::from(self.plan.action == Action::PurgeContent);
+        RowCounts { attempted: rows, archived, deleted, stamped, ..RowCounts::default() }
     }
 
     /// Finds out what earlier runs, or this job's `own` before an outage, really committed.
@@ -70,6 +86,14 @@ impl<'a> Job<'a> {
         settle::settle(self.database, &mut connection, store, &self.planned.schema, (root, own), &self.table_names())?;
         // Otherwise a job that keeps dying would leave another copy of its rows each time.
         store.tidy()
+    }
+
+    /// Runs `work` between two removals of the files that are due to go: any that a crash left, and then its own.
+    pub fn removing_files(&self, work: impl FnOnce() -> Result<()>) -> Result<()> {
+        let remove = || self.files.iter().filter(|_| self.plan.action.changes_rows()).try_for_each(Files::remove_all);
+        remove()?;
+        let outcome = work();
+        outcome.and(remove())
     }
 
     pub fn report_late_children(&self) -> Result<()> {

@@ -1,6 +1,7 @@
 //! The sweep: the one loop over batches behind every job that takes rows.
 
 mod batch;
+mod bookmark;
 mod check;
 pub(crate) mod descend;
 mod family_sweep;
@@ -19,10 +20,12 @@ use rowsweep_core::{Action, Error, Family, Key, Relation, Result};
 use rowsweep_db::Database;
 use rowsweep_store::{Run, RunRequest, RunStart, RunWriter, Store};
 
+use self::bookmark::Bookmark;
 pub(crate) use self::family_sweep::{CHANGED, FamilySweep};
 pub(crate) use self::job::Job;
 use self::select::Route;
 use crate::connection::lock_job;
+use crate::content::disk;
 use crate::keeper::{Keeper, Waiver, Writer};
 use crate::retry::through_outages;
 use crate::{Context, Planned, Tally};
@@ -56,11 +59,11 @@ pub fn sweep(planned: &Planned, database: &dyn Database, store: Option<&Store>, 
                     // A copy starts from the beginning, and what it had copied gives way.
                     Some(_) if !plan.action.deletes() => 0,
                     Some(writer) => writer.run.rows_taken(table),
-                    None => tally.rows(table).deleted,
+                    None => tally.rows(table).deleted.max(tally.rows(table).stamped),
                 };
                 tally.recount(table, job.counts(taken, writer.is_some()));
             }
-            sweep_families(&job, writer.as_ref().map_or(&Waiver, |writer| writer), store)?;
+            job.removing_files(|| sweep_families(&job, writer.as_ref().map_or(&Waiver, |writer| writer), store))?;
             writer.iter().try_for_each(|writer| writer.unsettled.check())
         },
     );
@@ -74,18 +77,21 @@ pub fn sweep(planned: &Planned, database: &dyn Database, store: Option<&Store>, 
 
 fn sweep_families(job: &Job, keeper: &dyn Keeper, store: Option<&Store>) -> Result<()> {
     for (index, (family, &route)) in job.plan.families.iter().zip(&job.planned.routes).enumerate() {
-        let cursor_name = format!("{} {:?}", job.planned.identity, family.root().locator);
-        // Twins that two runs copied would pass for one row, copied twice.
-        let can_resume = job.plan.action.deletes() || !family.root().key.is_empty();
-        let cursors = store.filter(|_| route == Route::ByLocator && can_resume);
-        let start = cursors.map(|store| store.cursor(&cursor_name)).transpose()?.flatten();
-        let end = FamilySweep::new(job, keeper, index, family).run(route, start.clone())?;
-        job.control.check()?;
-        if let Some(store) = cursors.filter(|_| end != start) {
-            store.set_cursor(&cursor_name, end.as_ref())?;
+        let sweep = FamilySweep::new(job, keeper, index, family);
+        if let Some((files, threshold)) = job.files.as_ref().zip(job.planned.threshold.as_ref()) {
+            disk::relieve(&sweep, files, threshold)?;
+            continue;
         }
+        // Twins that two runs copied would pass for one row, copied twice.
+        let can_resume = route == Route::ByLocator && (job.plan.action.changes_rows() || !family.root().key.is_empty());
+        let bookmark = can_resume.then(|| Bookmark::new(job, family, store));
+        let start = bookmark.as_ref().map(Bookmark::get).transpose()?.flatten();
+        let end = sweep.run(route, start.clone())?;
+        job.control.check()?;
+        bookmark.iter().filter(|_| end != start).try_for_each(|bookmark| bookmark.set(end.as_ref()))?;
     }
-    job.report_late_children()
+    job.report_late_children()?;
+    job.planned.spared.iter().try_for_each(|spared| spared.check(job))
 }
 
 /// The keeper that archives a plan's families, in a run of this action and id.
@@ -118,11 +124,16 @@ pub(crate) fn writer<'a>(
         families: Vec::new(),
         end: None,
         policy: tally.job.policy.clone(),
+        dataset: planned.dataset.name.clone(),
+        content: planned.owners.first().map(|owner| owner.content.clone()).unwrap_or_default(),
         rows_logged: 0,
         deletion: None,
     };
     let families = plan.families.iter().map(|family| (family.clone(), outgoing(family))).collect();
-    let request =
-        (action == Action::Copy).then(|| RunRequest { rule: plan.description.clone(), family: planned.family.clone() });
+    let request = (action == Action::Copy).then(|| RunRequest {
+        rule: plan.description.clone(),
+        family: planned.family.clone(),
+        owners: planned.dataset.owners.clone(),
+    });
     Writer::new(RunWriter::new(store, RunStart { run, families, request }), database.abilities().reads_block_writers)
 }

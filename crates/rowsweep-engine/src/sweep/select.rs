@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use rowsweep_core::{Column, Condition, Key, Result, Rule, Selection, Table};
+use rowsweep_core::{Clock, Column, Condition, Key, Result, Rule, Selection, Table};
 use rowsweep_db::{Query, Session, Transaction};
 
 use super::spool::Spool;
@@ -48,6 +48,7 @@ pub(crate) struct Candidates {
     walked: Vec<Column>,
     covered: Condition,
     order: Vec<Column>,
+    oldest_first: Option<Clock>,
     stretches: VecDeque<Stretch>,
     page_rows: u64,
     most_per_page: Option<u64>,
@@ -72,6 +73,7 @@ impl Candidates {
             walked,
             covered,
             order: groups.chain(root.locator.clone()).collect(),
+            oldest_first: None,
             stretches: [(None, None)].into(),
             page_rows: PAGE_ROWS,
             most_per_page: None,
@@ -83,6 +85,11 @@ impl Candidates {
     /// For a look at the first `most` roots, of which a page then reads no more than it needs.
     pub fn sampling(self, most: u64) -> Self {
         Self { page_rows: (4 * most).min(PAGE_ROWS), most_per_page: Some(most + 1), ..self }
+    }
+
+    /// For [`Route::AtOnce`].
+    pub fn oldest_first(self, clock: Clock) -> Self {
+        Self { oldest_first: Some(clock), ..self }
     }
 
     /// Starts after `cursor`. With `wrap`, what lies before it comes last.
@@ -134,7 +141,7 @@ impl Candidates {
         let query = Query::new(due, &self.due.table.locator);
         let query = match self.most_per_page {
             Some(most) => query.window(0, most),
-            None => query.ordered(&self.order),
+            None => Query { oldest_first: self.oldest_first.clone(), ..query.ordered(&self.order) },
         };
         session.read(&query, &mut |rows| keys_of(&rows, rows.width()).try_for_each(|key| self.found.push(key)))
     }

@@ -119,15 +119,19 @@ impl<'a> Worker<'a> {
         let mut batch = Batch::new(sweep, roots.as_slice().into())?;
         batch.can_shrink = units.len() > 1;
         batch.skip_locked = has_failed && sweep.family.root().privileges.lock_rows;
-        let outcome = match job.plan.action.deletes() {
-            true => batch.delete(&mut self.connection),
-            false => batch.copy(&mut self.connection),
+        let stamp = job.files.as_ref().and_then(|files| files.owner().stamp.as_ref());
+        let outcome = match (job.plan.action, stamp) {
+            (Action::Copy, _) => batch.copy(&mut self.connection),
+            (Action::PurgeContent, Some(stamp)) => batch.stamp(&mut self.connection, stamp),
+            (Action::PurgeContent, None) => Err(Error::usage("purge-content needs content, and a column to stamp")),
+            (Action::Move | Action::Purge | Action::DeleteSource, _) => batch.delete(&mut self.connection),
         };
         if outcome.as_ref().is_err_and(|error| error.kind == ErrorKind::Changed) {
-            let rejected: HashSet<Key> = batch.take.keeping.rejected().into_iter().collect();
-            if !rejected.is_empty() {
-                let aside = units.extract_if(.., |unit| unit.iter().any(|root| rejected.contains(root)));
-                return sweep.reject(aside.flatten().collect()).map(|()| Attempt::Narrowed);
+            let rejected = batch.rejected();
+            let aside: Vec<Key> =
+                units.extract_if(.., |unit| unit.iter().any(|root| rejected.contains(root))).flatten().collect();
+            if !aside.is_empty() {
+                return sweep.reject(aside).map(|()| Attempt::Narrowed);
             }
         }
         outcome?;
@@ -135,10 +139,14 @@ impl<'a> Worker<'a> {
         std::mem::take(&mut batch.locked).into_iter().try_for_each(|root| sweep.locked.lock().push(vec![root]))?;
         sweep.record(&batch.take, done);
         let roots = roots.len();
-        let measure =
-            Measure { roots, rows: batch.take.rows.iter().sum(), bytes: batch.take.bytes, held_for: batch.held_for };
+        let measure = Measure {
+            roots,
+            rows: batch.take.rows.iter().sum(),
+            bytes: batch.take.bytes + batch.secured.weight(),
+            held_for: batch.held_for,
+        };
         sweep.pace.lock().observe(measure, selected, started, job.database.hold_target());
-        if job.plan.action.deletes() && batch.held_for > Duration::from_secs(1) {
+        if job.plan.action.changes_rows() && batch.held_for > Duration::from_secs(1) {
             let cause = if batch.can_shrink {
                 ""
             } else {

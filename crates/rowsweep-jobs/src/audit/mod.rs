@@ -17,7 +17,7 @@ pub use self::chain::AuditVerification;
 use self::chain::{COMMITTED, Contents, DELETE, Link, ROLLED_BACK};
 use self::keys::Keys;
 use crate::Catalog;
-use crate::catalog::Write;
+use crate::catalog::{Write, time};
 
 /// Audits one job.
 pub(crate) struct JobAuditor<'a> {
@@ -84,10 +84,6 @@ impl Drop for JobAuditor<'_> {
     fn drop(&mut self) {
         self.lines.lock().drain().for_each(|(_, line)| self.control.announce(format!("{line} unconfirmed")));
     }
-}
-
-fn time(micros: i64) -> Timestamp {
-    Timestamp::from_microsecond(micros).unwrap_or_default()
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]

@@ -43,3 +43,14 @@ CREATE INDEX audit_by_policy ON audit (policy) WHERE policy IS NOT NULL;
 -- Where the chain ends, so that entries can't be cut off it unnoticed.
 CREATE TABLE audit_head (entry INTEGER NOT NULL, hash BLOB NOT NULL) STRICT;
 INSERT INTO audit_head VALUES (0, zeroblob(32));
+
+-- The policy file, as JSON.
+CREATE TABLE config (config TEXT NOT NULL) STRICT;
+INSERT INTO config VALUES ('{}');
+
+-- One for each enabled policy.
+CREATE TABLE turns (policy TEXT PRIMARY KEY, schedule TEXT NOT NULL, since INTEGER NOT NULL, last_run INTEGER) STRICT;
+
+-- What a job leaves for a later one, such as the files that have yet to be removed.
+CREATE TABLE notes (number INTEGER PRIMARY KEY AUTOINCREMENT, topic TEXT NOT NULL, note BLOB NOT NULL) STRICT;
+CREATE INDEX notes_by_topic ON notes (topic);

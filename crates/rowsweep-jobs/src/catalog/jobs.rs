@@ -2,7 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 use rowsweep_core::{Error, Job, Report, ReportError, Result, Status};
-use rowsweep_engine::Progress;
+use rowsweep_engine::{Notebook, Progress};
 use rusqlite::types::Type;
 use rusqlite::{OptionalExtension, Row, params};
 use serde::de::DeserializeOwned;
@@ -10,6 +10,8 @@ use serde_json::json;
 
 use super::{Catalog, Write};
 
+/// The topic of the notes on jobs whose death nobody has been told of.
+const DEAD: &str = "dead";
 const RECORD: &str = "SELECT report, progress, attempts FROM jobs";
 
 #[derive(Debug, Clone)]
@@ -94,9 +96,8 @@ impl Catalog {
         self.read(|catalog| catalog.prepare(&sql)?.query_map(values, record)?.collect())
     }
 
-    /// Fails the jobs that seem to run, and whose process is gone. Returns their reports.
-    pub(crate) fn mark_dead_jobs(&self) -> Result<Vec<Report>> {
-        let mut dead = Vec::new();
+    /// Fails the jobs that seem to run, and whose process is gone.
+    fn mark_dead_jobs(&self) -> Result<()> {
         for seen in self.jobs_as_saved(&JobQuery { status: Some(Status::Running), policy: None, limit: u32::MAX })? {
             let Some(_claim) = self.claim_job(&seen.report.job.id)? else { continue };
             // It may have ended just before we claimed it.
@@ -105,10 +106,22 @@ impl Catalog {
             if let Some(record) = still {
                 let record = JobRecord { report: interrupted(record.report), progress: None, ..record };
                 self.save_job(&record)?;
-                dead.push(record.report);
+                self.add(DEAD, record.report.job.id.as_bytes())?;
             }
         }
-        Ok(dead)
+        Ok(())
+    }
+
+    /// The reports of the jobs whose process died. Each is handed out once.
+    pub(crate) fn take_dead_jobs(&self) -> Result<Vec<Report>> {
+        self.mark_dead_jobs()?;
+        if self.list(DEAD)?.is_empty() {
+            return Ok(Vec::new());
+        }
+        let take = "DELETE FROM notes WHERE topic = ? RETURNING CAST(note AS TEXT)";
+        let ids: Vec<String> =
+            self.write(Write::Light, |catalog| catalog.prepare(take)?.query_map([DEAD], |row| row.get(0))?.collect())?;
+        ids.iter().filter_map(|id| self.job_as_saved(id).transpose()).map(|record| Ok(record?.report)).collect()
     }
 }
 

@@ -1,6 +1,8 @@
 //! The catalog: one SQLite file that needs no set-up, and that any number of processes share.
 
 mod jobs;
+mod notes;
+mod policies;
 
 use std::fs::{DirBuilder, OpenOptions};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
@@ -8,12 +10,14 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use etcetera::BaseStrategy;
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use rowsweep_core::{Error, ErrorKind, Result};
 use rowsweep_db::FileLock;
 use rusqlite::{Connection, ErrorCode, Transaction, TransactionBehavior};
 
 pub use self::jobs::{JobQuery, JobRecord};
+pub(crate) use self::policies::Turns;
 
 /// "rswp", by which a catalog is told from any other SQLite file.
 const APPLICATION_ID: i32 = 0x7273_7770;
@@ -111,6 +115,10 @@ impl Catalog {
         };
         attempt().map_err(|error| self.classify(error))
     }
+}
+
+pub(crate) fn time(micros: i64) -> Timestamp {
+    Timestamp::from_microsecond(micros).unwrap_or_default()
 }
 
 /// The audit holds rows' keys, so a new catalog is for its owner alone. Returns its real path.

@@ -4,7 +4,7 @@ mod html;
 
 use jiff::Timestamp;
 use rowsweep_core::words::{columns, number, printable, spreadsheet_text};
-use rowsweep_core::{Report, RowCounts};
+use rowsweep_core::{FileCounts, Report, RowCounts};
 
 pub use self::html::html;
 
@@ -76,14 +76,15 @@ fn label(name: &str) -> String {
     name.trim_end_matches("_seconds").replace('_', " ")
 }
 
-const COUNTS: [&str; 8] =
-    ["attempted", "archived", "deleted", "loaded", "already_present", "not_found", "kept", "failed"];
+const COUNTS: [&str; 9] =
+    ["attempted", "archived", "deleted", "stamped", "loaded", "already_present", "not_found", "kept", "failed"];
 
-fn counts(rows: &RowCounts) -> [Cell; 8] {
+fn counts(rows: &RowCounts) -> [Cell; 9] {
     [
         rows.attempted,
         rows.archived,
         rows.deleted,
+        rows.stamped,
         rows.loaded,
         rows.already_present,
         rows.not_found,
@@ -118,9 +119,25 @@ fn sections(report: &Report) -> [Section; 4] {
         ("tables_partial", tables.partial),
         ("tables_failed", tables.failed),
     ];
+    let FileCounts { copied, already_archived, removed, restored, shared, bytes_copied, bytes_removed } = report.files;
+    let files = [
+        ("files_copied", copied),
+        ("files_already_archived", already_archived),
+        ("files_removed", removed),
+        ("files_restored", restored),
+        ("files_shared", shared),
+        ("bytes_copied", bytes_copied),
+        ("bytes_removed", bytes_removed),
+    ];
     let statistics = (COUNTS.into_iter().zip(counts(&report.rows)))
         .chain([("success_rate", Cell::Share(report.success_rate))])
-        .chain(table_counts.map(|(name, count)| (name, Cell::Count(count as u64))));
+        .chain(table_counts.map(|(name, count)| (name, Cell::Count(count as u64))))
+        .chain(
+            files
+                .into_iter()
+                .filter(|_| report.files != FileCounts::default())
+                .map(|(name, count)| (name, Cell::Count(count))),
+        );
     let operations = report.tables.iter().map(|table| {
         let name = [Cell::text(table.name.schema.as_deref()), text(&table.name.name), text(table.status.name())];
         name.into_iter()

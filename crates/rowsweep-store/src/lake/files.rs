@@ -83,7 +83,7 @@ impl FileReader {
     pub fn open(objects: &Objects, file: &DataFile, at_once: bool, haste: Haste) -> Result<Self> {
         let (whole, size) = match at_once || file.bytes() < SMALL_BYTES {
             true => objects.get(&file.path, haste)?.map(|whole| (Some(whole.clone()), whole.len() as u64)),
-            false => objects.size(&file.path)?.map(|size| (None, size)),
+            false => objects.describe(&file.path)?.map(|object| (None, object.size)),
         }
         .ok_or_else(|| damaged(&file.path, "is missing"))?;
         if size != file.bytes() {

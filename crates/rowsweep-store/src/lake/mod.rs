@@ -16,7 +16,7 @@ use rowsweep_core::{Result, Rows};
 
 use self::codec::Group;
 use self::files::{FileReader, Part};
-use self::objects::Objects;
+pub(crate) use self::objects::Objects;
 use crate::{Bounds, Content, DataFile, Haste, Medium, NewFile, State, Store, Stored, Text};
 
 /// Readers go through a few files at a time, one for each table.

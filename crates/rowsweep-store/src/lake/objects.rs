@@ -8,11 +8,13 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures_util::TryStreamExt;
+use object_store::buffered::BufWriter;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
-use object_store::{ObjectStore, ObjectStoreExt, PutMode};
+use object_store::{ListResult, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
 use parking_lot::Mutex;
 use rowsweep_core::{Error, ErrorKind, Result};
+use tokio::io::AsyncWriteExt;
 use tokio::runtime::Runtime;
 
 use super::cloud;
@@ -24,11 +26,12 @@ const HURRIED_FOR_BUCKET: Duration = Duration::from_millis(400);
 /// A busy disk can take a while to flush, and the database then waits on it just as we do.
 const HURRIED_FOR_FOLDER: Duration = Duration::from_secs(5);
 const WRITE_ATTEMPTS: usize = 3;
+const PART_BYTES: usize = 8 << 20;
 
 static RUNTIME: LazyLock<std::io::Result<Runtime>> =
     LazyLock::new(|| tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build());
 
-pub(super) struct Objects {
+pub(crate) struct Objects {
     inner: Arc<dyn ObjectStore>,
     /// `None` for a bucket.
     folder: Option<PathBuf>,
@@ -69,7 +72,7 @@ impl Objects {
                 .map(|word| if word.contains("://") { word.split('?').next().unwrap_or("") } else { word })
                 .collect::<Vec<_>>()
                 .join(" ");
-            Error::new(kind, format!("could not {verb} {path} in the store {}: {cause}", self.label))
+            Error::new(kind, format!("could not {verb} {path} in {}: {cause}", self.label))
         };
         let runtime = RUNTIME.as_ref().map_err(|error| failed(ErrorKind::Store, error))?;
         let request = start(Path::parse(path).map_err(|error| failed(ErrorKind::Store, &error))?);
@@ -127,8 +130,52 @@ impl Objects {
         self.request("read", path, Haste::Patient, |path| async move { self.inner.get_ranges(&path, ranges).await })
     }
 
-    pub fn size(&self, path: &str) -> Result<Option<u64>> {
-        self.request("read", path, Haste::Patient, |path| async move { Ok(self.inner.head(&path).await?.size) })
+    pub fn describe(&self, path: &str) -> Result<Option<ObjectMeta>> {
+        self.request("read", path, Haste::Patient, |path| async move { self.inner.head(&path).await })
+    }
+
+    /// Fails unless there is such a bucket, and we may list it.
+    pub fn check_reachable(&self) -> Result<()> {
+        let first = self.request("list", "", Haste::Patient, |_| async { self.inner.list(None).try_next().await })?;
+        first.map(drop).ok_or_else(|| Error::refused(format!("there is no bucket {}", self.label)))
+    }
+
+    /// Creates or replaces an object of any size.
+    pub fn upload(&self, path: &str, bytes: u64, chunks: &mut dyn Iterator<Item = Result<Bytes>>) -> Result<()> {
+        // S3 takes up to 10,000 parts.
+        let part_bytes = PART_BYTES.max(bytes as usize / 9000);
+        let open = |path| async move {
+            Ok(BufWriter::with_capacity(self.inner.clone(), path, part_bytes).with_max_concurrency(2))
+        };
+        let Some(mut writer) = self.request("write", path, Haste::Patient, open)? else { return Ok(()) };
+        // Getting a chunk may be a request too, so it can't be done inside one.
+        for chunk in chunks {
+            let chunk = chunk.inspect_err(|_| _ = self.request("write", path, Haste::Patient, |_| writer.abort()))?;
+            self.request("write", path, Haste::Patient, |_| writer.put(chunk))?;
+        }
+        let failed = |error: std::io::Error| object_store::Error::Generic { store: "bucket", source: error.into() };
+        self.request("write", path, Haste::Patient, |_| async { writer.shutdown().await.map_err(failed) }).map(drop)
+    }
+
+    /// Everything under a folder, at any depth.
+    pub fn list_below(&self, folder: &str) -> Result<Vec<ObjectMeta>> {
+        let list = |path: Path| async move { self.inner.list(Some(&path)).try_collect().await };
+        Ok(self.request("list", folder, Haste::Patient, list)?.unwrap_or_default())
+    }
+
+    fn listing(&self, folder: &str) -> Result<Option<ListResult>> {
+        self.request(
+            "list",
+            folder,
+            Haste::Patient,
+            |path| async move { self.inner.list_with_delimiter(Some(&path)).await },
+        )
+    }
+
+    /// The names of the folders directly in one.
+    pub fn list_folders(&self, folder: &str) -> Result<Vec<String>> {
+        let folders = self.listing(folder)?.into_iter().flat_map(|listing| listing.common_prefixes);
+        Ok(folders.filter_map(|path| path.filename().map(str::to_owned)).collect())
     }
 
     pub fn remove(&self, path: &str) -> Result<()> {
@@ -146,10 +193,7 @@ impl Objects {
 
     /// The sorted names of the files directly in a folder.
     pub fn list(&self, folder: &str) -> Result<Vec<String>> {
-        let listing = self.request("list", folder, Haste::Patient, |path| async move {
-            self.inner.list_with_delimiter(Some(&path)).await
-        })?;
-        Ok(sorted_names(listing.map(|listing| listing.objects).unwrap_or_default()))
+        Ok(sorted_names(self.listing(folder)?.map(|listing| listing.objects).unwrap_or_default()))
     }
 
     /// Removes the files in a folder that `is_garbage` names, with any half-written `name#1` that a crash left of
@@ -170,7 +214,7 @@ impl Objects {
     }
 }
 
-fn sorted_names(objects: Vec<object_store::ObjectMeta>) -> Vec<String> {
+fn sorted_names(objects: Vec<ObjectMeta>) -> Vec<String> {
     let mut names: Vec<String> =
         objects.iter().filter_map(|object| object.location.filename().map(str::to_owned)).collect();
     names.sort();

@@ -17,6 +17,7 @@ fn shown(preview: &Preview) -> Outcome {
     match preview {
         Preview::Plan(plan) => Outcome::done(render::plan(plan), plan),
         Preview::Restore(report) => Outcome::done(render::restore_forecast(report), report),
+        Preview::Removal(what, report) => Outcome::done(render::removal_forecast(what, report), report),
     }
 }
 
@@ -45,15 +46,22 @@ pub fn run(work: Work, terminal: &Terminal) -> Result<Outcome> {
 fn run_order(order: &Order, terminal: &Terminal) -> Result<Outcome> {
     let catalog = terminal.catalog()?;
     let only_copies = matches!(&order.work, Work::Sweep { spec, .. } if spec.action == Action::Copy);
-    let must_ask = !terminal.manner.yes && !only_copies;
-    let mut approve = |preview: Preview| match &preview {
-        Preview::Plan(plan) if must_ask => terminal.confirm(&shown(&preview).text, &render::question(plan)),
-        _ => {
-            terminal.tell(&format!("{}\n", shown(&preview).text));
+    let effort = if only_copies { Effort::Glance } else { effort(terminal) };
+    let run = || runner(terminal).run(&catalog, order, effort, &mut |preview| approve(&preview, terminal));
+    Ok(Outcome::of_job(&terminal.with_progress(Measure::Rows, run)))
+}
+
+/// A plan that somebody decides by is worth counting for.
+pub fn effort(terminal: &Terminal) -> Effort {
+    if terminal.manner.yes { Effort::Glance } else { Effort::Thorough }
+}
+
+pub fn approve(preview: &Preview, terminal: &Terminal) -> Result<()> {
+    match render::question(preview).filter(|_| !terminal.manner.yes) {
+        Some(question) => terminal.confirm(&shown(preview).text, &question),
+        None => {
+            terminal.tell(&format!("{}\n", shown(preview).text));
             Ok(())
         }
-    };
-    let effort = if must_ask { Effort::Thorough } else { Effort::Glance };
-    let report = terminal.with_progress(Measure::Rows, || runner(terminal).run(&catalog, order, effort, &mut approve));
-    Ok(Outcome::of_job(&report))
+    }
 }

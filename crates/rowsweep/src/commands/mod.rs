@@ -1,6 +1,7 @@
 //! Each command turns its arguments into a call, and the result into an [`Outcome`].
 
 mod job;
+mod policies;
 mod query;
 mod records;
 mod store;
@@ -19,7 +20,20 @@ pub fn run(command: Command, terminal: &Terminal) -> Outcome {
     dispatch(command, terminal).unwrap_or_else(|error| Outcome::failed(&error))
 }
 
-fn dispatch(command: Command, terminal: &Terminal) -> Result<Outcome> {
+fn look_up_names(command: &mut Command, terminal: &Terminal) -> Result<()> {
+    let mut places = command.places();
+    places.retain(|(place, _)| !place.contains('/'));
+    if !places.is_empty() {
+        let config = terminal.config()?;
+        places
+            .into_iter()
+            .try_for_each(|(place, is_store)| config.locate(place, is_store).map(|location| *place = location))?;
+    }
+    Ok(())
+}
+
+fn dispatch(mut command: Command, terminal: &Terminal) -> Result<Outcome> {
+    look_up_names(&mut command, terminal)?;
     let sweep = |action: Action, args: Sweep, to| Work::Sweep { spec: args.spec(action), database: args.database, to };
     let archiving = |action: Action, ArchivingSweep { destination, sweep: args }| {
         sweep(action, args, Some(Destination { store: destination.to, adopt: destination.adopt }))
@@ -37,6 +51,12 @@ fn dispatch(command: Command, terminal: &Terminal) -> Result<Outcome> {
         Command::Show { location } => store::show(&location, terminal),
         Command::Verify { store, against } => store::verify(&store, against.as_deref(), terminal),
         Command::Query(args) => query::run(&args, terminal),
+        Command::Expire { store, spec } => job::run(Work::Expire { store, spec }, terminal),
+        Command::Apply { file, dataset } => policies::apply(&file, dataset.as_deref(), terminal),
+        Command::Export { schema } => policies::export(schema, terminal),
+        Command::Policies => policies::list(terminal),
+        Command::Run { policies, force_cleanup } => policies::run(&policies, force_cleanup, terminal),
+        Command::Serve => policies::serve(terminal),
         Command::Jobs { status, policy, limit } => records::jobs(&JobQuery { status, policy, limit }, terminal),
         Command::Report { job, format } => records::report(&job, format, terminal),
         Command::Audit(args) => records::audit(args, terminal),

@@ -1,22 +1,29 @@
 //! Results as text for people.
 
 mod plan;
+mod policies;
 mod records;
 mod report;
 mod store;
 
+use bytesize::ByteSize;
 use rowsweep_core::Error;
 use rowsweep_core::words::columns;
 
 pub use plan::{plan, question};
+pub use policies::{proposal, standings};
 pub use records::{audit, audit_verification, jobs};
-pub use report::{report, restore_forecast, what_changed};
+pub use report::{removal_forecast, report, restore_forecast, what_changed};
 pub use store::{comparison, inventory, summary, verification};
 
 /// What happened, what was and wasn't changed, and what to do next.
 pub fn error(error: &Error, changed: Option<&str>) -> String {
     let more = changed.into_iter().chain(error.remedy.as_deref()).map(|line| format!("\n  {line}"));
     format!("error: {}{}", error.message, String::from_iter(more))
+}
+
+fn size(bytes: u64) -> String {
+    ByteSize(bytes).display().si().to_string()
 }
 
 fn table(alignment: &str, titles: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {

@@ -1,4 +1,6 @@
-use rowsweep_core::{Action, Count, Forecast, Plan, TableName};
+use rowsweep_core::words::counted;
+use rowsweep_core::{Action, Forecast, Plan, TableName};
+use rowsweep_jobs::Preview;
 
 use super::{columns, paragraph, stay};
 
@@ -16,7 +18,8 @@ pub fn plan(plan: &Plan) -> String {
         .iter()
         .any(|forecast| forecast.going.estimated || forecast.relations.iter().any(|r| r.count.estimated));
     let legend = is_estimate.then(|| "~ marks an estimate: counting would be slow.".to_owned());
-    let remarks = staying.chain(plan.notes.iter().map(|note| note.message.clone())).chain(legend);
+    let content = plan.content.iter().map(|content| format!("Their files: {content}"));
+    let remarks = content.chain(staying).chain(plan.notes.iter().map(|note| note.message.clone())).chain(legend);
     format!(
         "{} from {}: {}\n\n{}{}",
         plan.action.name(),
@@ -67,15 +70,26 @@ fn branch<'a>(
     }
 }
 
-pub fn question(plan: &Plan) -> String {
-    let counts = plan
-        .forecasts
-        .iter()
-        .flat_map(|forecast| forecast.relations.iter().map(|relation| relation.count).chain([forecast.going]));
-    let rows = counts.fold(Count::default(), |sum, count| sum + count);
-    match plan.action {
-        Action::Move | Action::Copy => format!("Archive {rows} rows, and delete them?"),
-        Action::Purge => format!("Delete {rows} rows for good, with no copy?"),
-        Action::DeleteSource => format!("Delete {rows} rows from the source? Only a restore can undo that."),
+/// `None` for a job that deletes nothing.
+pub fn question(preview: &Preview) -> Option<String> {
+    let rows = preview.rows();
+    match preview {
+        Preview::Plan(plan) => {
+            let files = if plan.content.is_empty() { "" } else { " and their files" };
+            match plan.action {
+                Action::Copy => None,
+                Action::Move => Some(format!("Archive {rows} rows{files}, and delete them?")),
+                Action::Purge => Some(format!("Delete {rows} rows{files} for good, with no copy?")),
+                Action::PurgeContent => Some(format!("Delete the files of {rows} rows for good, with no copy?")),
+                Action::DeleteSource => {
+                    Some(format!("Delete {rows} rows{files} from the source? Only a restore can undo that."))
+                }
+            }
+        }
+        Preview::Restore(_) => None,
+        Preview::Removal(_, report) if report.files.removed > 0 => {
+            Some(format!("Delete {} for good?", counted(report.files.removed, "file")))
+        }
+        Preview::Removal(..) => Some(format!("Delete {rows} archived rows for good?")),
     }
 }

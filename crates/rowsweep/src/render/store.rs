@@ -1,17 +1,12 @@
-use bytesize::ByteSize;
 use rowsweep_core::words::{counted, number, printable};
 use rowsweep_core::{Action, Status};
 use rowsweep_engine::{Difference, Inventory};
 use rowsweep_store::{Summary, Verification};
 
-use super::{paragraph, table};
+use super::{paragraph, size, table};
 
 /// `--json` has them all.
 const RUNS_SHOWN: usize = 20;
-
-fn size(bytes: u64) -> String {
-    ByteSize(bytes).display().si().to_string()
-}
 
 pub fn summary(summary: &Summary) -> String {
     let source = summary.source.as_ref().map_or("", |source| &source.label);
@@ -40,6 +35,9 @@ pub fn summary(summary: &Summary) -> String {
     });
     let doubt = summary.batches_in_doubt as u64;
     let remarks = [
+        (summary.content_files > 0).then(|| {
+            format!("Its rows own {}, of {}.", counted(summary.content_files, "file"), size(summary.content_bytes))
+        }),
         (earlier > 0).then(|| format!("--json also lists the {} before these.", counted(earlier as u64, "run"))),
         (doubt > 0).then(|| {
             format!(
@@ -67,8 +65,12 @@ pub fn inventory(inventory: &Inventory) -> String {
 pub fn verification(store: &str, verification: &Verification) -> String {
     let Verification { files, rows, bytes, findings, .. } = verification;
     if findings.is_empty() {
+        let content = Some(verification.content_files)
+            .filter(|files| *files > 0)
+            .map(|files| format!(", and {} that they own", counted(files, "file")))
+            .unwrap_or_default();
         return format!(
-            "{store} is sound: {} in {}, {}, all as its log says\n",
+            "{store} is sound: {} in {}{content}, {}, all as its log says\n",
             counted(*rows, "row"),
             counted(*files, "file"),
             size(*bytes)

@@ -79,6 +79,12 @@ fn help_has_examples_and_shells_have_completions() {
         "jobs",
         "report",
         "audit",
+        "expire",
+        "apply",
+        "export",
+        "policies",
+        "run",
+        "serve",
     ] {
         world.run(&format!("{command} --help")).exits(0).says("Examples:");
     }

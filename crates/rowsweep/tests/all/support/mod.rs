@@ -1,4 +1,5 @@
 mod database;
+pub mod policies;
 mod process;
 pub mod proxy;
 
@@ -92,6 +93,8 @@ pub struct World {
     store: String,
     pub archive: Option<Database>,
     pub variables: Vec<(&'static str, String)>,
+    /// A command line that rowsweep's is appended to.
+    pub launcher: Vec<String>,
 }
 
 impl World {
@@ -107,6 +110,7 @@ impl World {
             store: "store".to_owned(),
             archive: None,
             variables: Vec::new(),
+            launcher: Vec::new(),
         }
     }
 
@@ -137,7 +141,12 @@ impl World {
         });
         // None of the machine's own logins or cloud settings may apply.
         let mut command = rowsweep();
+        if let [program, arguments @ ..] = &self.launcher[..] {
+            command = std::process::Command::new(program);
+            command.args(arguments).arg(rowsweep().get_program());
+        }
         command.env_clear().env("HOME", self.folder.path()).env("FAILPOINTS", failpoints).envs(self.variables.clone());
+        command.env("TEST_DATABASE", self.db.url()).env("TEST_STORE", &self.store);
         Running::start(command.args(words).current_dir(self.folder.path()))
     }
 

@@ -20,6 +20,10 @@ impl Running {
         Self { child: command.stdin(Stdio::piped()).stdout(stdout).stderr(stderr).spawn().unwrap(), outputs }
     }
 
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     pub fn signal(&self, name: &str) {
         assert!(
             Command::new("sh").args(["-c", &format!("kill -{name} {}", self.child.id())]).status().unwrap().success()

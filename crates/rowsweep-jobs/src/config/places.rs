@@ -1,0 +1,182 @@
+//! URLs and paths in the configuration: their `${NAME}` references, their secrets, and what they are relative to.
+
+use std::path::{Path, PathBuf};
+
+use rowsweep_core::{Error, ErrorKind, Result};
+
+use super::{Checked, Config, Problem};
+
+/// What to do with `${NAME}`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum References {
+    /// For checks, which must not depend on who makes them.
+    Keep,
+    Expand,
+}
+
+fn substitute(text: &str, value_of: impl Fn(&str) -> Result<String>) -> Result<String> {
+    let (mut whole, mut rest) = (String::new(), text.trim());
+    while let Some((before, after)) = rest.split_once("${") {
+        let is_name =
+            |(name, _): &(&str, &str)| !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+        let (name, after) =
+            after.split_once('}').filter(is_name).ok_or_else(|| Error::usage("a reference must be like ${NAME}"))?;
+        whole += &(before.to_owned() + &value_of(name)?);
+        rest = after;
+    }
+    Ok(whole + rest)
+}
+
+impl References {
+    pub fn apply(self, text: &str) -> Result<String> {
+        substitute(text, |name| match self {
+            Self::Keep => Ok(format!("${{{name}}}")),
+            Self::Expand => std::env::var(name).ok().filter(|value| !value.trim().is_empty()).ok_or_else(|| {
+                Error::new(ErrorKind::Unavailable, format!("the variable {name} is not set"))
+                    .remedy("Set it wherever rowsweep runs.")
+            }),
+        })
+    }
+}
+
+/// A password that is the same whatever the variables hold stands in the file.
+fn check_for_secret(url: &str) -> Result<()> {
+    let password = |filling: &str| {
+        let url = substitute(url, |_| Ok(filling.to_owned()))?;
+        Ok::<_, Error>(rowsweep_db::parse_url(&url, "path")?.remove("password"))
+    };
+    match password("1")? {
+        Some(first) if password("2")?.as_ref() == Some(&first) => {
+            Err(Error::usage("it holds a password, and the catalog keeps no secrets")
+                .remedy("Write ${NAME} in its place, and set that variable."))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn anchor(location: &mut String, folder: &Path) -> Result<()> {
+    *location = location.trim().to_owned();
+    check_for_secret(location)?;
+    let (scheme, path) = location.strip_prefix("sqlite://").map_or(("", location.as_str()), |path| ("sqlite://", path));
+    match path {
+        "" => return Err(Error::usage("it is empty")),
+        _ if path.contains("://") || path.starts_with("${") => {}
+        _ if path.contains('\\') => return Err(Error::usage("it has a backslash").remedy("Separate folders by /.")),
+        _ => {
+            let path = path
+                .strip_prefix("~/")
+                .zip(std::env::home_dir())
+                .map_or_else(|| folder.join(path), |(path, home)| home.join(path));
+            *location = format!("{scheme}{}", PathBuf::from_iter(path.components()).display());
+        }
+    }
+    Ok(())
+}
+
+/// Whether a policy's `database` or `to` is a URL or a path, where a name could stand.
+fn is_spelled_out(config_names: &[String], location: &str) -> bool {
+    !config_names.iter().any(|name| name == location) && location.contains(['/', '.', '$'])
+}
+
+/// Refuses secrets, and makes paths absolute, so that they mean the same to every process.
+pub(super) fn settle(config: &mut Config, folder: &Path) -> Checked<()> {
+    let names: Vec<String> = config.databases.keys().chain(config.stores.keys()).cloned().collect();
+    let anchor =
+        |location: &mut String, path: &[&str]| anchor(location, folder).map_err(|error| Problem::at(path, error));
+    for (section, places) in [("databases", &mut config.databases), ("stores", &mut config.stores)] {
+        places.iter_mut().try_for_each(|(name, place)| anchor(&mut place.url, &[section, name, "url"]))?;
+    }
+    config
+        .notify
+        .smtp
+        .iter()
+        .try_for_each(|url| check_for_secret(url))
+        .map_err(|error| Problem::at(&["notify", "smtp"], error))?;
+    let named = [("datasets", &mut config.datasets), ("policies", &mut config.policies)];
+    let named = named
+        .into_iter()
+        .flat_map(|(section, all)| all.iter_mut().map(move |(name, own)| (vec![section, name.as_str()], own)));
+    for (path, settings) in named.chain([(vec!["defaults"], &mut config.defaults)]) {
+        let places = [("database", &mut settings.database), ("to", &mut settings.to)].into_iter();
+        let places = places
+            .filter_map(|(key, place)| Some((key, place.as_mut().filter(|place| is_spelled_out(&names, place))?)));
+        let others = settings
+            .disk_path
+            .iter_mut()
+            .map(|place| ("disk_path", place))
+            .chain(settings.replica.iter_mut().flatten().map(|url| ("replica", url)));
+        places.chain(others).try_for_each(|(key, location)| anchor(location, &[&path[..], &[key]].concat()))?;
+        for (at, content) in settings.content.iter_mut().flatten().enumerate() {
+            anchor(&mut content.root, &[&path[..], &["content", &at.to_string(), "root"]].concat())?;
+        }
+    }
+    Ok(())
+}
+
+/// The one spelling of a content root, by which two that are the same are known.
+pub(crate) fn real_root(location: &str) -> String {
+    let is_path = !location.contains("://") && !location.starts_with("${");
+    let real = |path: &Path| {
+        let mut known =
+            path.ancestors().filter_map(|above| Some(above.canonicalize().ok()?.join(path.strip_prefix(above).ok()?)));
+        known.next().map(|real| real.display().to_string())
+    };
+    let real = std::path::absolute(location).ok().filter(|_| is_path).and_then(|path| real(&path));
+    real.as_deref().unwrap_or(location).trim_end_matches('/').to_owned()
+}
+
+impl Config {
+    /// The URL or the path of a policy's `database`.
+    pub(crate) fn database_at(&self, name: &str, references: References) -> Result<String> {
+        let is_spelled_out = !self.databases.contains_key(name) && is_spelled_out(&[], name);
+        references.apply(if is_spelled_out { name } else { &Self::named(&self.databases, "database", name)?.url })
+    }
+
+    /// As `database_at`, for a policy's `to`. A database can hold archive tables.
+    pub(crate) fn store_at(&self, name: &str, references: References) -> Result<String> {
+        match !self.stores.contains_key(name) && (self.databases.contains_key(name) || is_spelled_out(&[], name)) {
+            true => self.database_at(name, references),
+            false => references.apply(&Self::named(&self.stores, "store", name)?.url),
+        }
+    }
+
+    /// What a command's argument stands for: a name from here, or else itself.
+    pub fn locate(&self, argument: &str, is_store: bool) -> Result<String> {
+        let sections = if is_store { [&self.stores, &self.databases] } else { [&self.databases, &self.stores] };
+        let Some(place) = sections.iter().find_map(|section| section.get(argument)) else {
+            return Ok(argument.to_owned());
+        };
+        let location = References::Expand.apply(&place.url).map_err(|error| error.context(argument))?;
+        match Path::new(argument).exists() && real_root(argument) != real_root(location.trim_start_matches("sqlite://"))
+        {
+            true => {
+                Err(Error::usage(format!("{argument} is both a name in the catalog and something else in this folder"))
+                    .remedy(format!("Write ./{argument} for what is here, or run the command from another folder.")))
+            }
+            false => Ok(location),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_reference_may_stand_for_a_password() {
+        for url in
+            ["${URL}", "postgresql://me:${SECRET}@db:${PORT}/shop", "mysql://me@db/shop", "s3://bucket/a", "/srv/a:b@c"]
+        {
+            assert!(check_for_secret(url).is_ok(), "{url}");
+        }
+        for url in [
+            "postgresql://me:1@db",
+            "postgresql://${USER}:hunter2@${HOST}",
+            "mysql://db/shop?password=x",
+            "smtp://a:$B@c",
+            "${A B}",
+        ] {
+            assert!(check_for_secret(url).is_err(), "{url}");
+        }
+    }
+}

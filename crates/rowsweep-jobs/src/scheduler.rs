@@ -1,0 +1,177 @@
+//! Starts each policy when it is due. It reads the catalog at every tick, so it has no state that could go stale.
+
+use std::sync::Arc;
+use std::thread::{self, ScopedJoinHandle};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use rowsweep_core::words::{counted, printable};
+use rowsweep_core::{Report, Result, Status};
+use rowsweep_engine::{Control, Effort};
+use rowsweep_store::RowFilter;
+use serde_json::{Value, json};
+
+use crate::catalog::Turns;
+use crate::config::{Config, References};
+use crate::{Catalog, Cycle, JobQuery, Origin, Policy, Runner, tell_of_dead_jobs};
+
+const TICK: Duration = Duration::from_millis(250);
+const MOST_AT_ONCE: usize = 4;
+/// After the catalog has failed.
+const PAUSE: Duration = Duration::from_secs(5);
+
+/// A policy, with its last job and its next run.
+pub struct Standing {
+    pub policy: Policy,
+    pub schedule: String,
+    pub last: Option<Report>,
+    pub next: Option<Timestamp>,
+}
+
+impl Standing {
+    pub fn to_value(&self) -> Value {
+        let Policy { name, action, enabled, settings, origin, .. } = &self.policy;
+        json!({
+            "name": name, "action": action, "enabled": enabled, "dataset": settings.dataset, "implied": *origin != Origin::Stated,
+            "schedule": self.schedule, "next_run": self.next, "last_job": self.last.as_ref().map(|last| &last.job),
+        })
+    }
+}
+
+pub fn standings(catalog: &Catalog) -> Result<Vec<Standing>> {
+    let (turns, now) = (catalog.turns()?, Timestamp::now());
+    let standing = |policy: Policy| {
+        let (timing, query) =
+            (policy.timing()?, JobQuery { policy: Some(policy.name.clone()), limit: 1, ..JobQuery::default() });
+        let next = turns.get(&policy.name).and_then(|&(since, last)| timing.next(since, last, now));
+        Ok(Standing {
+            last: catalog.jobs(&query)?.pop().map(|record| record.report),
+            next,
+            schedule: timing.description,
+            policy,
+        })
+    };
+    catalog.config()?.all_policies()?.into_iter().map(standing).collect()
+}
+
+pub struct Scheduler<'a> {
+    pub catalog: &'a Catalog,
+    pub filter: RowFilter,
+    /// Cancelling this ends the scheduler, and its jobs.
+    pub stop: &'a Control,
+    pub log: &'a (dyn Fn(&str) + Sync),
+}
+
+struct Running<'scope> {
+    /// Policies on one table take turns.
+    table: (Option<String>, Option<String>),
+    control: Arc<Control>,
+    thread: ScopedJoinHandle<'scope, ()>,
+}
+
+impl Scheduler<'_> {
+    pub fn run(&self) {
+        thread::scope(|scope| {
+            let mut running: Vec<Running> = Vec::new();
+            while self.stop.check().is_ok() || !running.is_empty() {
+                for ended in running.extract_if(.., |own| own.thread.is_finished()).collect::<Vec<_>>() {
+                    self.relay(&ended.control);
+                    // A panic has been printed, and must not take the other policies with it.
+                    let _ = ended.thread.join();
+                }
+                running.iter().for_each(|own| self.relay(&own.control));
+                if self.stop.check().is_ok()
+                    && let Err(error) =
+                        self.start_due(scope, &mut running).and_then(|()| tell_of_dead_jobs(self.catalog))
+                {
+                    (self.log)(&format!("error: {}", printable(&error.message)));
+                    let _ = self.stop.sleep(PAUSE);
+                }
+                thread::sleep(TICK);
+            }
+        });
+    }
+
+    fn relay(&self, control: &Control) {
+        control.take_announcements().iter().for_each(|line| (self.log)(line));
+    }
+
+    fn start_due<'scope>(
+        &'scope self,
+        scope: &'scope thread::Scope<'scope, '_>,
+        running: &mut Vec<Running<'scope>>,
+    ) -> Result<()> {
+        let (config, now) = (self.catalog.config()?, Timestamp::now());
+        let is_due = |policy: &Policy, turns: &Turns| {
+            turns.get(&policy.name).is_some_and(|&(since, last)| {
+                policy.timing().is_ok_and(|timing| timing.next(since, last, now) == Some(now))
+            })
+        };
+        let (turns, mut due) = (self.catalog.turns()?, config.all_policies()?);
+        due.retain(|policy| is_due(policy, &turns));
+        // Whichever has waited longest goes first, so that one that is always due starves no other.
+        due.sort_by_key(|policy| turns[&policy.name].1);
+        for policy in due {
+            let database =
+                policy.settings.database.as_ref().and_then(|name| config.database_at(name, References::Keep).ok());
+            let table = (database, policy.settings.table.clone());
+            if running.len() >= MOST_AT_ONCE || running.iter().any(|other| other.table == table) {
+                continue;
+            }
+            // Another scheduler may have run it between our looking and our claim.
+            let Some(claim) = self.catalog.claim_policy(&policy.name)? else { continue };
+            if is_due(&policy, &self.catalog.turns()?) {
+                let control = Arc::new(self.stop.beneath());
+                let (config, own_control) = (config.clone(), control.clone());
+                let thread = scope.spawn(move || {
+                    self.take_turn(&config, &policy, &own_control, now);
+                    drop(claim);
+                });
+                running.push(Running { table, control, thread });
+            }
+        }
+        Ok(())
+    }
+
+    fn take_turn(&self, config: &Config, policy: &Policy, control: &Control, began: Timestamp) {
+        let cycle = Cycle {
+            deadline: policy.timing().ok().and_then(|timing| timing.deadline(began)),
+            ..Cycle::new(config, policy)
+        };
+        cycle.run_claimed(
+            Runner { control, filter: self.filter },
+            self.catalog,
+            Effort::Glance,
+            &mut |_| Ok(()),
+            &mut |report| {
+                self.relay(control);
+                (self.log)(&summary(&report));
+            },
+        );
+        // A run that the scheduler's end cut short has yet to happen.
+        if self.stop.check().is_ok()
+            && let Err(error) = self.catalog.record_turn(&policy.name, began)
+        {
+            (self.log)(&format!("error: {}", printable(&error.message)));
+            let _ = self.stop.sleep(PAUSE);
+        }
+    }
+}
+
+fn summary(report: &Report) -> String {
+    let (job, rows) = (&report.job, report.rows);
+    let done = counted(rows.archived.max(rows.deleted).max(rows.stamped), "row");
+    let cause = report.errors.last().filter(|_| job.status != Status::Succeeded).map(|error| &error.message);
+    let remarks =
+        cause.into_iter().chain(report.notes.iter().filter(|note| note.code == "mail").map(|note| &note.message));
+    printable(
+        &format!(
+            "{} {}: {done} in {:.1} s{}",
+            job.name,
+            job.status.name(),
+            job.duration_seconds,
+            String::from_iter(remarks.map(|remark| format!(". {remark}")))
+        )
+        .replace('\n', ". "),
+    )
+}
