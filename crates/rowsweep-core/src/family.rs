@@ -118,7 +118,7 @@ impl Family {
             let mut family = Self { tables: vec![root.clone()], links: Vec::new(), file_columns: Vec::new() };
             let mut next = 0;
             while next < family.tables.len() {
-                family.link_children(next, schema, &roots, &mut requests, spec.with_all)?;
+                family.link_children(next, schema, &roots, &mut requests, spec)?;
                 next += 1;
             }
             for link in &mut family.links {
@@ -138,7 +138,7 @@ impl Family {
         schema: &Schema,
         roots: &[Arc<Table>],
         requests: &mut [Request],
-        with_all: bool,
+        spec: &FamilySpec,
     ) -> Result<()> {
         let parent_table = self.tables[parent].clone();
         let mut relations = schema.relations_to(&parent_table.name);
@@ -151,7 +151,13 @@ impl Family {
             let Some(child) = schema.table(&relation.child) else { continue };
             let is_root = roots.iter().any(|root| schema.overlap(&root.name, &child.name));
             let ambiguous = refers_to_one_partition(&relation, &parent_table, schema);
-            let unasked = if is_root || ambiguous { None } else { reason_unasked(&relation, child, schema, with_all) };
+            let unasked = match () {
+                () if spec.as_cascade => {
+                    (relation.cascade && relation.origin == Origin::ForeignKey).then_some(Reason::Cascade)
+                }
+                () if is_root || ambiguous => None,
+                () => reason_unasked(&relation, child, schema, spec.with_all),
+            };
             for (role, filter) in roles(&relation, unasked, requests, schema)? {
                 if matches!(role, Role::Follow(_)) {
                     if ambiguous {

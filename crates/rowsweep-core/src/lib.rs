@@ -3,11 +3,14 @@
 pub mod calendar;
 mod condition;
 mod dataset;
+mod domain;
 mod error;
 mod exact;
 mod family;
 mod family_request;
+mod filter;
 mod lookup;
+mod pairing;
 mod plan;
 mod relation_spec;
 mod report;
@@ -28,6 +31,8 @@ pub use dataset::{DatasetSpec, DiskSpec, Owner, OwnerSpec};
 pub use error::{Error, ErrorKind, Recovery, Result};
 pub use exact::{EXACT_COLUMN, exact_from_json, exact_to_json};
 pub use family::{Family, Link, Reason, Role, dependency_order};
+pub use filter::{Filter, FilterSpec, OPERATORS};
+pub use pairing::Pairing;
 pub use plan::{Count, Forecast, Note, Plan, Protocol, RelationForecast, StayForecast};
 pub use relation_spec::RelationSpec;
 pub use report::{
@@ -43,7 +48,7 @@ pub use source::{Identity, Stamp};
 pub use span::{parse_age, parse_duration};
 pub use spec::{
     Action, DeleteSourceSpec, ExpireSpec, FamilySpec, JobSpec, OnConflict, Pace, PruneSpec, RestoreSpec, RuleSpec,
-    Triggers,
+    SnapshotSpec, Triggers,
 };
 pub use template::{ContentPath, Named, Owned, Template, ancestry, stays_inside};
 pub use text_time::read_time;

@@ -47,6 +47,8 @@ pub enum Cause {
     Skipped,
     /// They are past the age-off, and a policy should have archived them.
     Unarchived,
+    /// The backend lacks them, or has other values.
+    NotInBackend,
 }
 
 impl Cause {
@@ -63,6 +65,7 @@ impl Cause {
             Self::Changed => "changed",
             Self::Skipped => "skipped",
             Self::Unarchived => "unarchived",
+            Self::NotInBackend => "not_in_backend",
         }
     }
 

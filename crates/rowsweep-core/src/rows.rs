@@ -181,6 +181,16 @@ impl Rows {
         }
     }
 
+    /// The same rows, with the columns of `other` after their own.
+    pub fn beside(&self, other: &Self) -> Self {
+        let theirs = other.misfits.iter().map(|(&(row, column), value)| ((row, self.width() + column), value.clone()));
+        Self {
+            arrays: [&self.arrays[..], &other.arrays].concat(),
+            cells: [&self.cells[..], &other.cells].concat(),
+            misfits: self.misfits.clone().into_iter().chain(theirs).collect(),
+        }
+    }
+
     /// The rows for which `wanted` is true.
     pub fn filter(&self, wanted: impl Fn(usize) -> bool) -> Result<Self> {
         let kept: Vec<usize> = (0..self.len()).filter(|&row| wanted(row)).collect();
@@ -235,6 +245,10 @@ pub struct Checksum(u64, u128);
 
 impl Checksum {
     pub fn add(&mut self, rows: &Rows, columns: &[usize]) {
-        *self = Self(self.0 + rows.len() as u64, rows.hashes(columns).into_iter().fold(self.1, u128::wrapping_add));
+        self.add_hashes(&rows.hashes(columns));
+    }
+
+    pub fn add_hashes(&mut self, hashes: &[u128]) {
+        *self = Self(self.0 + hashes.len() as u64, hashes.iter().fold(self.1, |sum, hash| sum.wrapping_add(*hash)));
     }
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{DatasetSpec, Error, OwnerSpec, RelationSpec, Result, parse_duration};
+use crate::{DatasetSpec, Error, FilterSpec, OwnerSpec, RelationSpec, Result, parse_duration};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -14,6 +14,8 @@ pub enum Action {
     DeleteSource,
     /// Removes the rows' files, and stamps the rows.
     PurgeContent,
+    /// Deletes what a backend has, unseen by replication.
+    Age,
 }
 
 impl Action {
@@ -37,6 +39,7 @@ impl Action {
             Self::Purge => "purge",
             Self::DeleteSource => "delete-source",
             Self::PurgeContent => "purge-content",
+            Self::Age => "age",
         }
     }
 }
@@ -96,6 +99,10 @@ pub struct FamilySpec {
     /// What to do with the tables' own triggers
     #[cfg_attr(feature = "clap", arg(long))]
     pub triggers: Option<Triggers>,
+    /// Follow just what a DELETE would cascade to.
+    #[cfg_attr(feature = "clap", arg(skip))]
+    #[serde(skip)]
+    pub as_cascade: bool,
 }
 
 /// How hard a job may push.
@@ -169,6 +176,46 @@ pub struct DeleteSourceSpec {
     pub triggers: Option<Triggers>,
     #[cfg_attr(feature = "clap", command(flatten))]
     pub pace: Pace,
+}
+
+/// Loading a table of one database into another.
+#[derive(Debug, Clone, Default)]
+#[cfg_attr(feature = "clap", derive(clap::Args))]
+pub struct SnapshotSpec {
+    /// The source's table
+    pub table: String,
+    /// The target's table [default: the one of the same name]
+    #[cfg_attr(feature = "clap", arg(long, value_name = "TABLE"))]
+    pub into: Option<String>,
+    /// Only the rows that match this condition, in the source's own SQL
+    #[cfg_attr(feature = "clap", arg(long = "where", value_name = "SQL", allow_hyphen_values = true))]
+    pub r#where: Option<String>,
+    /// First delete the target's rows that match all of these: COLUMN OPERATOR [VALUE], with =, !=, >, <, >=, <=, in,
+    /// not in, is null, not null or regex
+    #[cfg_attr(feature = "clap", arg(long, value_name = "FILTER"))]
+    pub delete: Vec<String>,
+    /// Fill a column that only the target has
+    #[cfg_attr(feature = "clap", arg(long, value_name = "COLUMN=VALUE"))]
+    pub set: Vec<String>,
+    /// What to do with the target's own triggers
+    #[cfg_attr(feature = "clap", arg(long))]
+    pub triggers: Option<Triggers>,
+}
+
+impl SnapshotSpec {
+    pub fn filters(&self) -> Result<Vec<FilterSpec>> {
+        self.delete.iter().map(|text| text.parse()).collect()
+    }
+
+    /// Each column, with its value.
+    pub fn constants(&self) -> Result<Vec<(String, String)>> {
+        let constant = |text: &String| {
+            let spec = text.parse::<FilterSpec>().ok().filter(|spec| spec.operator == "=");
+            spec.and_then(|spec| Some((spec.column.clone(), spec.values().ok()?.pop()?)))
+                .ok_or_else(|| Error::usage(format!("{text:?} is not COLUMN=VALUE")))
+        };
+        self.set.iter().map(constant).collect()
+    }
 }
 
 /// Removing rows from a store.

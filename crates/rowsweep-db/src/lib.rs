@@ -2,12 +2,15 @@
 //!
 //! A new engine is a folder that implements [`Database`], [`Session`] and `sql::Dialect`, and a line in [`open`].
 
+mod aging;
+mod console;
 mod file_lock;
 mod heartbeat;
 mod location;
 mod mysql;
 mod postgres;
 mod query;
+mod script;
 mod sql;
 mod sqlite;
 mod user_sql;
@@ -20,9 +23,12 @@ use rowsweep_core::{
     Triggers, Value,
 };
 
+pub use aging::{Mark, Need, Readiness, Side, Step, Twin, Veil};
+pub use console::{Answer, Console, Writes};
 pub use file_lock::FileLock;
 pub use location::parse_url;
 pub use query::{Lock, Query};
+pub use script::{Deletion, Lexer, UserStatement};
 pub use user_sql::UserSql;
 
 /// Opens the database at a URL, or the SQLite file at a path. It never creates one.
@@ -118,6 +124,49 @@ pub trait Database: Send + Sync {
 
     /// Whether such a column would give this value back.
     fn can_hold(&self, value: &Value) -> bool;
+
+    /// The type for a column of any engine's. `key_width` is how many columns the key has, if it is one of them.
+    fn portable_type(&self, column: &Column, _key_width: Option<usize>) -> String {
+        self.storage(column.kind).0
+    }
+
+    fn console(&self) -> Result<Box<dyn Console>>;
+
+    fn lexer(&self) -> Lexer;
+
+    /// Runs statements that this crate wrote for this engine, outside any transaction. Returns each row as text.
+    fn administer(&self, statements: &str) -> Result<Vec<Vec<String>>>;
+
+    /// What a foreign key is called, if it has a name.
+    fn key_name(&self, _key: &Relation) -> Option<String> {
+        None
+    }
+
+    /// Whether deletes from these tables can be kept from the backend, and what that still takes.
+    fn readiness(&self, _backend: &dyn Database, _tables: &[Twin]) -> Result<Readiness> {
+        Ok(Readiness::default())
+    }
+
+    /// What would hide a transaction from the backend. Only `readiness` says whether it would for some tables.
+    fn veil(&self, backend: &dyn Database) -> Result<Option<Veil>> {
+        let readiness = self.readiness(backend, &[])?;
+        match readiness.steps.iter().any(|step| step.need == Need::Hiding) {
+            true => Err(Error::refused(format!(
+                "the backend {} would apply these deletes: it is not set up",
+                backend.identity().label
+            ))
+            .remedy("`rowsweep age` with --setup shows what that takes, and does it.")),
+            false => Ok(readiness.veil),
+        }
+    }
+
+    /// Makes the backend's position move past our hidden transactions, so that it never asks for them again.
+    fn seal(&self) {}
+
+    /// Whether the backend has applied everything up to this call, after waiting for that so long.
+    fn wait_for(&self, _backend: &dyn Database, _patience: Duration) -> Result<bool> {
+        Ok(true)
+    }
 }
 
 pub trait LagMeter: Send {
@@ -165,11 +214,13 @@ pub struct Transaction {
     pub tables: Vec<Arc<Table>>,
     /// Tables that it only looks into.
     pub watched: Vec<Arc<Table>>,
+    /// Keeps its changes from the backend.
+    pub veil: Option<Veil>,
 }
 
 impl Transaction {
     pub fn reading(tables: &[Arc<Table>]) -> Self {
-        Self { access: Access::Read, triggers: None, tables: tables.to_vec(), watched: Vec::new() }
+        Self { access: Access::Read, triggers: None, tables: tables.to_vec(), watched: Vec::new(), veil: None }
     }
 
     fn all_tables(&self) -> impl Iterator<Item = &Arc<Table>> {
@@ -233,6 +284,9 @@ pub trait Session: Send {
 
     fn define(&mut self, definition: &Definition) -> Result<()>;
 
+    /// Drops a table that we have just created.
+    fn discard(&mut self, table: &TableName) -> Result<()>;
+
     /// The type that comes closest, in this database, to that of a column of another of the same engine.
     fn declaration(&mut self, column: &Column) -> Result<String>;
 
@@ -270,6 +324,20 @@ pub trait Session: Send {
 
     /// Puts the loads in as if at once, then hands over the rows as they were stored, each with its load's place.
     fn load(&mut self, loads: &mut [Load], stored: &mut dyn FnMut(usize, Rows) -> Result<()>) -> Result<()>;
+
+    /// As `load`, for all the rows of a table that is new, where the engine has a quicker way for that. If it has
+    /// none, it takes no chunk, and returns false.
+    fn fill(&mut self, _load: &mut Load, _stored: Sink) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// The aged tables.
+    fn marks(&mut self) -> Result<Vec<Mark>>;
+
+    /// Fails with `RowBusy` if another transaction is doing the same.
+    fn add_mark(&mut self, mark: &Mark) -> Result<()>;
+
+    fn remove_mark(&mut self, table: &TableName) -> Result<()>;
 
     /// Moves the table's sequences past the values that were loaded.
     fn advance_sequences(&mut self, table: &Table) -> Result<()>;

@@ -6,6 +6,8 @@ pub enum Lock {
     Exclusive,
     /// The same, but passes over the rows that another transaction holds.
     ExclusiveOrSkip,
+    /// As `Exclusive`, but waits for the rows, as a user's own statement would.
+    Waiting,
     /// Against deletion, as a new child's foreign key would.
     Referenced,
     /// No more than it takes to see the latest rows, which on InnoDB is a lock.
@@ -26,6 +28,8 @@ pub struct Query {
     pub oldest_first: Option<Clock>,
     /// How many rows to skip, and the most to return.
     pub window: Option<(u64, u64)>,
+    /// The user's own ORDER BY and LIMIT.
+    pub ending: Option<String>,
     pub lock: Option<Lock>,
 }
 
@@ -40,6 +44,7 @@ impl Query {
             order: Vec::new(),
             oldest_first: None,
             window: None,
+            ending: None,
             lock: None,
         }
     }

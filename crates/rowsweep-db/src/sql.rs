@@ -160,6 +160,7 @@ impl<'a> Statement<'a> {
         if let Some((skip, most)) = query.window {
             sql += &format!(" LIMIT {most} OFFSET {skip}");
         }
+        query.ending.iter().for_each(|ending| sql += &format!(" {ending}\n"));
         if let Some(lock) = query.lock {
             sql += &dialect.lock_clause(lock, &statement.alias);
         }

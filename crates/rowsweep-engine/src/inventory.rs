@@ -1,10 +1,11 @@
 //! What `show` says of a database.
 
-use rowsweep_core::{Condition, Count, Identity, Result, Selection, TableName};
-use rowsweep_db::{Database, Transaction};
+use rowsweep_core::{Condition, Count, ErrorKind, Identity, Result, Selection, TableName};
+use rowsweep_db::{Database, Mark, Transaction};
 use serde::Serialize;
 
 use crate::Control;
+use crate::aging::marks;
 use crate::connection::Connection;
 use crate::plan::forecast::measure;
 
@@ -15,6 +16,8 @@ const COUNTED_ROWS: u64 = 100_000;
 pub struct Inventory {
     pub database: Identity,
     pub tables: Vec<TableInventory>,
+    /// The tables that no longer have all their rows.
+    pub aged: Vec<Mark>,
 }
 
 #[derive(Debug, Clone, Serialize)]
@@ -32,7 +35,9 @@ pub fn inventory(database: &dyn Database, control: &Control) -> Result<Inventory
     let mut connection = Connection::new(database, control)?;
     let schema = connection.session.describe()?;
     let mut tables = Vec::new();
-    for table in schema.tables.iter().filter(|table| table.partition_of.is_none()) {
+    for table in schema.tables.iter().filter(|table| {
+        table.partition_of.is_none() && !["_rowsweep_aged", "_rowsweep_marker"].contains(&table.name.name.as_str())
+    }) {
         let count = (table.privileges.select && table.unreadable.is_none()).then(|| {
             let all = Selection::new(table, Condition::TRUE);
             connection.transact(&Transaction::reading(&[]), |session| measure(session, &all, COUNTED_ROWS, None))
@@ -45,5 +50,8 @@ pub fn inventory(database: &dyn Database, control: &Control) -> Result<Inventory
         });
     }
     tables.sort_by(|a, b| a.name.cmp(&b.name));
-    Ok(Inventory { database: database.identity().clone(), tables })
+    // A user who may read only some tables can still look at those.
+    let aged = marks(database, control)
+        .or_else(|error| if error.kind == ErrorKind::Refused { Ok(Vec::new()) } else { Err(error) })?;
+    Ok(Inventory { database: database.identity().clone(), tables, aged })
 }

@@ -5,9 +5,12 @@
 //! - `keeper/` has what may vouch for a delete. A new keeper goes there.
 //! - `delete_source/` sweeps the rows that a copy archived.
 //! - `content/` deals with the files that rows own.
+//! - `aging/` deletes what a backend has, unseen by replication.
+//! - `transfer/` loads tables of one database into another.
 //! - `restore/` puts rows back.
 //! - `archive_tables/` keeps a store in a database.
 
+mod aging;
 mod archive_tables;
 mod compare;
 mod connection;
@@ -29,7 +32,9 @@ mod retry;
 mod settle;
 mod sweep;
 mod tally;
+mod transfer;
 
+pub use aging::{Aging, Capture, Failover, Reply, Setup, SqlSession, plan_aging};
 pub use compare::{Difference, verify_against};
 pub use content::{Pruning, plan_pruning};
 pub use context::{Auditor, Context, Deleting, Notebook};
@@ -42,3 +47,4 @@ pub use plan::{Effort, Planned, plan};
 pub use restore::{Restoration, restore};
 pub use sweep::sweep;
 pub use tally::{Tally, new_job};
+pub use transfer::{Transfer, TransferSpec, plan_transfer};

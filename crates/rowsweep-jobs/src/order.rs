@@ -7,7 +7,8 @@ use rowsweep_core::{
 };
 use rowsweep_db::Database;
 use rowsweep_engine::{
-    self as engine, Context, Control, Effort, Expiry, Planned, PlannedDeletion, Pruning, Restoration, Tally, medium,
+    self as engine, Aging, Context, Control, Effort, Expiry, Planned, PlannedDeletion, Pruning, Restoration, Tally,
+    Transfer, TransferSpec, medium,
 };
 use rowsweep_store::{RowFilter, Run, Store};
 
@@ -22,13 +23,14 @@ pub struct Destination {
 
 /// Databases and stores are URLs or paths, which may hold passwords.
 #[derive(Debug, Clone)]
-#[expect(clippy::large_enum_variant, reason = "there is one for each job")]
 pub enum Work {
     Sweep { database: String, spec: JobSpec, to: Option<Destination> },
     DeleteSource { store: String, database: String, spec: DeleteSourceSpec },
     Restore { store: String, database: String, spec: RestoreSpec },
     Expire { store: String, spec: ExpireSpec },
     Prune { database: String, spec: PruneSpec },
+    Age { database: String, backend: String, spec: JobSpec },
+    Transfer { source: String, target: String, spec: TransferSpec },
 }
 
 #[derive(Clone)]
@@ -44,6 +46,8 @@ pub enum Preview<'a> {
     Restore(&'a Report),
     /// What an `expire` or a `prune` would remove, in words, and as `attempted` rows and `removed` files.
     Removal(&'a str, &'a Report),
+    /// What a `snapshot` or a `refresh` would do, in words, and as `deleted` and `loaded` rows.
+    Transfer(&'a str, &'a Report),
 }
 
 impl Preview<'_> {
@@ -56,7 +60,9 @@ impl Preview<'_> {
                 });
                 counts.fold(Count::default(), |sum, count| sum + count)
             }
-            Self::Restore(report) | Self::Removal(_, report) => Count { rows: report.rows.attempted, estimated: false },
+            Self::Restore(report) | Self::Removal(_, report) | Self::Transfer(_, report) => {
+                Count { rows: report.rows.attempted, estimated: false }
+            }
         }
     }
 }
@@ -83,6 +89,15 @@ pub(crate) enum Prepared<'a> {
         database: Box<dyn Database>,
         pruning: Pruning,
     },
+    Age {
+        database: Box<dyn Database>,
+        aging: Box<Aging>,
+    },
+    /// With the file that stands in for a target that is not there yet.
+    Transfer {
+        transfer: Transfer,
+        _stand_in: tempfile::TempPath,
+    },
 }
 
 /// What preparing a job needs.
@@ -97,11 +112,12 @@ impl Order {
     /// The job, as far as it is known before anything has been opened.
     pub fn job(&self) -> Job {
         let (flow, action) = match &self.work {
-            Work::Sweep { spec, .. } => (spec.table.as_str(), spec.action.name()),
+            Work::Sweep { spec, .. } | Work::Age { spec, .. } => (spec.table.as_str(), spec.action.name()),
             Work::DeleteSource { .. } => ("store", Action::DeleteSource.name()),
             Work::Restore { spec, .. } => (spec.table.as_deref().unwrap_or("store"), "restore"),
             Work::Expire { spec, .. } => (spec.table.as_deref().unwrap_or("store"), "expire"),
             Work::Prune { .. } => ("content", "prune"),
+            Work::Transfer { spec, .. } => (spec.tables.first().map_or("", |first| &first.table), spec.action()),
         };
         Job { policy: self.policy.clone(), ..engine::new_job(self.policy.as_deref().unwrap_or(flow), action, None) }
     }
@@ -154,6 +170,33 @@ impl Order {
                 (!preparing.is_dry_run).then(|| store.tidy()).transpose()?;
                 let expiry = engine::plan_expiry(spec, &store, preparing.filter, control)?;
                 Ok(Prepared::Expire(Some((store, expiry))))
+            }
+            Work::Age { database, backend, spec } => {
+                spec.check()?;
+                let (database, backend) = (open_database(database, job)?, rowsweep_db::open(backend)?);
+                job.store = Some(backend.identity().label.clone());
+                let aging = Box::new(engine::plan_aging(spec, &*database, backend.into(), preparing.effort, control)?);
+                rename(job, &aging.plan().rule.table.name.name, job.id.clone());
+                Ok(Prepared::Age { database, aging })
+            }
+            Work::Transfer { source, target, spec } => {
+                spec.check()?;
+                let source = open_database(source, job)?;
+                // A SQLite file is made, as a missing table is. A dry run makes one elsewhere.
+                let stand_in = tempfile::NamedTempFile::new()?.into_temp_path();
+                let is_new = !target.contains("://")
+                    && !std::path::Path::new(target).exists()
+                    && rowsweep_db::is_database(target, !preparing.is_dry_run);
+                let target = rowsweep_db::open(&if is_new && preparing.is_dry_run {
+                    stand_in.display().to_string()
+                } else {
+                    target.clone()
+                })?;
+                job.store = Some(target.identity().label.clone());
+                Ok(Prepared::Transfer {
+                    transfer: engine::plan_transfer(spec, source, target, control)?,
+                    _stand_in: stand_in,
+                })
             }
             Work::Prune { database, spec } => {
                 let database = open_database(database, job)?;
@@ -214,6 +257,16 @@ impl Prepared<'_> {
                     &tally.report(Ok(())),
                 ))
             }
+            Self::Age { aging, .. } => show(Preview::Plan(aging.plan())),
+            Self::Transfer { transfer, .. }
+                if !preparing.is_dry_run && (preparing.effort == Effort::Glance || !transfer.deletes()) =>
+            {
+                Ok(())
+            }
+            Self::Transfer { transfer, .. } => {
+                transfer.forecast(preparing.control, &tally)?;
+                show(Preview::Transfer(&transfer.description(), &tally.report(Ok(()))))
+            }
             Self::Prune { database, pruning } => {
                 pruning.forecast(&tally);
                 show(Preview::Removal(&format!("the content of {}", database.identity().label), &tally.report(Ok(()))))
@@ -235,6 +288,8 @@ impl Prepared<'_> {
                 engine::restore(&restoration, context.control, context.tally)
             }
             Self::Expire(found) => found.map_or(Ok(()), |(store, expiry)| expiry.expire(&store, context)),
+            Self::Age { database, aging } => aging.age(&*database, context),
+            Self::Transfer { transfer, .. } => transfer.run(context),
             Self::Prune { database, pruning } => pruning.prune(&*database, context),
         }
     }

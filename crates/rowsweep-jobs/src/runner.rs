@@ -24,7 +24,12 @@ pub struct Runner<'a> {
     pub filter: RowFilter,
 }
 
-impl Runner<'_> {
+impl<'a> Runner<'a> {
+    /// One that refuses a `where` on a store, which needs the query engine.
+    pub fn new(control: &'a Control) -> Self {
+        Self { control, filter: |_, _, _, _| Err(Error::refused("this program has no query engine")) }
+    }
+
     /// Shows what a job would do. It changes nothing, and records nothing.
     pub fn preview(&self, order: &Order, show: Approve) -> Result<()> {
         let (preparing, mut job) = (self.preparing(Effort::Thorough, true), order.job());
@@ -53,13 +58,8 @@ impl Runner<'_> {
         recorded.unwrap_or_else(|error| tally.report(Err(error)))
     }
 
-    /// Fails only if the job could not be recorded as started, and so was not.
-    pub(crate) fn record(
-        &self,
-        catalog: &Catalog,
-        tally: &Tally,
-        work: impl FnOnce(Context) -> Result<()>,
-    ) -> Result<Report> {
+    /// Runs any work as a job, such as a SQL session. Fails only if it could not be recorded as started, and so was not.
+    pub fn record(&self, catalog: &Catalog, tally: &Tally, work: impl FnOnce(Context) -> Result<()>) -> Result<Report> {
         let (job, control) = (&tally.job, self.control);
         let is_running = || {
             Error::refused(format!("the job {} is already running", job.name)).remedy("Wait for it to end, or stop it.")

@@ -3,7 +3,8 @@ use std::path::PathBuf;
 use bytesize::ByteSize;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use rowsweep_core::{
-    Action, DatasetSpec, DeleteSourceSpec, ExpireSpec, FamilySpec, JobSpec, Pace, RestoreSpec, RuleSpec, Status,
+    Action, DatasetSpec, DeleteSourceSpec, ExpireSpec, FamilySpec, JobSpec, Pace, RestoreSpec, RuleSpec, SnapshotSpec,
+    Status, Triggers,
 };
 
 const OVERVIEW: &str = "\
@@ -131,6 +132,52 @@ Without --by, the age is the time since a row was archived. --where is in the SQ
         #[command(flatten)]
         spec: ExpireSpec,
     },
+    /// Delete due rows from a frontend, once its backend has them, and keep those deletes from replicating
+    #[command(after_help = "Examples:
+  rowsweep age postgresql://front/shop orders --backend postgresql://back/shop --setup
+  rowsweep age postgresql://front/shop orders --older-than 90d --by placed_at --backend postgresql://back/shop")]
+    Age {
+        /// The database that keeps all history
+        #[arg(long, value_name = "DB")]
+        backend: String,
+        /// Show what each side needs, and do it. No row is aged
+        #[arg(long)]
+        setup: bool,
+        #[command(flatten)]
+        sweep: Sweep,
+    },
+    /// A SQL prompt on a frontend, which adds SET [TRANSACTION] DELETE CAPTURE NONE | CHANGES
+    #[command(after_help = "Examples:
+  rowsweep sql postgresql://front1,front2/shop --backend postgresql://back/shop
+  rowsweep sql front --backend back --file cleanup.sql")]
+    Sql(Sql),
+    /// Load a table of one database into another, of any engine
+    #[command(after_help = "Examples:
+  rowsweep snapshot mysql://app@db/shop orders --to postgresql://dwh/all
+  rowsweep snapshot eu.db orders --to all.db --into all_orders --set region=eu --delete 'region = eu'")]
+    Snapshot {
+        source: String,
+        /// The database to load it into
+        #[arg(long, value_name = "DB")]
+        to: String,
+        #[command(flatten)]
+        spec: SnapshotSpec,
+    },
+    /// Make tables of the target equal to the source's
+    #[command(
+        after_help = "Examples:\n  rowsweep refresh postgresql://back/shop orders order_lines --to postgresql://front/shop"
+    )]
+    Refresh {
+        source: String,
+        #[arg(value_name = "TABLE", required = true)]
+        tables: Vec<String>,
+        /// The database whose tables are changed
+        #[arg(long, value_name = "DB")]
+        to: String,
+        /// What to do with the target's own triggers
+        #[arg(long)]
+        triggers: Option<Triggers>,
+    },
     /// Load a policy file into the catalog, in place of the last
     #[command(after_help = "Examples:
   rowsweep apply policies.toml
@@ -232,6 +279,29 @@ pub struct Query {
     pub max_memory: ByteSize,
 }
 
+#[derive(Clone, Copy, ValueEnum)]
+pub enum OnFailover {
+    /// Set the mode again
+    Session,
+    /// Refuse deletes until you have
+    Connection,
+}
+
+#[derive(Args)]
+pub struct Sql {
+    /// With several hosts in its URL, whichever is the primary
+    pub front: String,
+    /// The database that keeps all history
+    #[arg(long, value_name = "DB")]
+    pub backend: String,
+    /// Run this script, up to its first error [default: standard input, past any error]
+    #[arg(long, short, value_name = "SCRIPT")]
+    pub file: Option<PathBuf>,
+    /// What becomes of DELETE CAPTURE when the connection is lost
+    #[arg(long, default_value = "session")]
+    pub failover: OnFailover,
+}
+
 #[derive(Args)]
 pub struct Audit {
     /// Deletions of the root row with this key. Commas separate its columns
@@ -326,6 +396,10 @@ impl Command {
             Self::Show { location: store } | Self::Query(Query { store, .. }) | Self::Expire { store, .. } => {
                 vec![(store, true)]
             }
+            Self::Age { backend: other, sweep: Sweep { database, .. }, .. }
+            | Self::Sql(Sql { front: database, backend: other, .. })
+            | Self::Snapshot { source: database, to: other, .. }
+            | Self::Refresh { source: database, to: other, .. } => vec![(database, false), (other, false)],
             _ => Vec::new(),
         }
     }

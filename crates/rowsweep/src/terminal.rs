@@ -122,14 +122,20 @@ impl Terminal {
             return Err(Error::refused("this command asks before it acts, and there is no terminal to ask on")
                 .remedy("Add --yes."));
         }
-        let _ = write!(io::stderr(), "{question} [y/N] ");
-        self.asking.store(true, Ordering::SeqCst);
-        let answer = io::stdin().lines().next().and_then(io::Result::ok).unwrap_or_default();
-        self.asking.store(false, Ordering::SeqCst);
+        let answer = self.read_line(&format!("{question} [y/N] "))?.unwrap_or_default();
         match answer.trim().to_lowercase().as_str() {
             "y" | "yes" => Ok(()),
             _ => Err(Error::new(ErrorKind::Cancelled, "the job was cancelled")),
         }
+    }
+
+    /// `None` at the end of the input.
+    pub fn read_line(&self, prompt: &str) -> Result<Option<String>> {
+        let (_, mut line) = (write!(io::stderr(), "{prompt}"), String::new());
+        self.asking.store(true, Ordering::SeqCst);
+        let read = io::stdin().read_line(&mut line);
+        self.asking.store(false, Ordering::SeqCst);
+        Ok((read.map_err(|error| Error::refused(format!("could not read the input: {error}")))? > 0).then_some(line))
     }
 
     pub fn with_progress<T>(&self, measure: Measure, work: impl FnOnce() -> T) -> T {

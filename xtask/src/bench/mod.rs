@@ -6,6 +6,8 @@ mod on_archive;
 mod on_files;
 mod on_mariadb;
 mod on_postgres;
+mod on_replication;
+mod on_snapshot;
 mod on_sqlite;
 mod process;
 mod tpch;
@@ -26,6 +28,10 @@ enum Part {
     Archive,
     /// Small files that rows own, beside rclone
     Files,
+    /// Aging behind replication, beside a move
+    Age,
+    /// Snapshots, beside psql and pgloader
+    Snapshot,
 }
 
 #[derive(Args)]
@@ -58,6 +64,12 @@ pub fn run(options: &Options, postgres: &Path) -> Result<()> {
     }
     if wanted(Part::Files) {
         on_files::run(options)?;
+    }
+    if wanted(Part::Age) {
+        on_replication::run(options, postgres)?;
+    }
+    if wanted(Part::Snapshot) {
+        on_snapshot::run(options, postgres)?;
     }
     if wanted(Part::Mariadb) {
         on_mariadb::run(options)?;

@@ -1,4 +1,5 @@
 use std::fs;
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::Result;
@@ -9,10 +10,26 @@ use xtask::tools::debian_program;
 use super::Options;
 use super::contest::{Lap, contest, contestant};
 use super::process::{rowsweep_move, timed};
-use super::tpch::{self, BOTTOM_UP, COUNT_ROWS, CUTOFF};
+use super::tpch::{self, BOTTOM_UP, COUNT_ROWS, CUTOFF, Data};
 
 /// pt-archiver is slow enough to need a smaller table.
 const SHARE_OF_SCALE: f64 = 0.2;
+
+/// Makes the database `work` anew.
+pub fn load(server: &MySqlServer, data: &Data, scratch: &Path) -> Result<()> {
+    // The server reads the files itself, as another user.
+    fs::set_permissions(scratch, std::os::unix::fs::PermissionsExt::from_mode(0o755))?;
+    server.connect(None)?.query_drop("DROP DATABASE IF EXISTS work; CREATE DATABASE work")?;
+    let mut connection = server.connect(Some("work"))?;
+    tpch::TABLES.split_terminator(';').try_for_each(|statement| connection.query_drop(statement))?;
+    for (table, all, _) in &data.files {
+        connection
+            .query_drop(format!("LOAD DATA INFILE '{}' INTO TABLE {table} FIELDS TERMINATED BY '|'", all.display()))?;
+        connection.query_drop(format!("ANALYZE TABLE {table}"))?;
+    }
+    // This writes out what the load left in memory, which a contestant would otherwise pay for.
+    Ok(connection.query_drop("FLUSH TABLES orders, lineitem FOR EXPORT")?)
+}
 
 pub fn run(options: &Options) -> Result<()> {
     let (server, scratch) = (MySqlServer::start(Flavor::MariaDb, &[])?, tempfile::tempdir()?);
@@ -21,22 +38,9 @@ pub fn run(options: &Options) -> Result<()> {
         tpch::generate(options.scale * SHARE_OF_SCALE, scratch.path())?,
     );
     let (url, store) = (format!("mariadb://root@{}/work", server.address()), scratch.path().join("store"));
-    // The server reads the files itself, as another user.
-    fs::set_permissions(scratch.path(), std::os::unix::fs::PermissionsExt::from_mode(0o755))?;
     let fresh_copy = || {
         let _ = fs::remove_dir_all(&store);
-        server.connect(None)?.query_drop("DROP DATABASE IF EXISTS work; CREATE DATABASE work")?;
-        let mut connection = server.connect(Some("work"))?;
-        tpch::TABLES.split_terminator(';').try_for_each(|statement| connection.query_drop(statement))?;
-        for (table, all, _) in &data.files {
-            connection.query_drop(format!(
-                "LOAD DATA INFILE '{}' INTO TABLE {table} FIELDS TERMINATED BY '|'",
-                all.display()
-            ))?;
-            connection.query_drop(format!("ANALYZE TABLE {table}"))?;
-        }
-        // This writes out what the load left in memory, which a contestant would otherwise pay for.
-        Ok(connection.query_drop("FLUSH TABLES orders, lineitem FOR EXPORT")?)
+        load(&server, &data, scratch.path())
     };
     let count_rows = || Ok(server.connect(Some("work"))?.query_first(COUNT_ROWS)?.unwrap_or(0));
     let pt_archiver = || {

@@ -6,6 +6,7 @@ mod mysql;
 mod object_stores;
 mod pgbouncer;
 mod postgres;
+mod replication;
 
 use std::fs::File;
 use std::net::{TcpListener, TcpStream};

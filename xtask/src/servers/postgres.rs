@@ -58,7 +58,7 @@ impl PostgresServer {
             "--dbname",
             &source,
         ]))?;
-        standby.boot(&["fsync=off"])
+        standby.boot(&["fsync=off", "wal_level=logical"])
     }
 
     fn boot(self, settings: &[&str]) -> Result<Self> {

@@ -176,6 +176,7 @@ impl Dialect for MySqlDialect {
     fn lock_clause(&self, lock: Lock, _alias: &str) -> String {
         match lock {
             Lock::Exclusive => " FOR UPDATE NOWAIT",
+            Lock::Waiting => " FOR UPDATE",
             Lock::ExclusiveOrSkip => " FOR UPDATE SKIP LOCKED",
             Lock::Referenced | Lock::Latest if self.is_mariadb => " LOCK IN SHARE MODE NOWAIT",
             Lock::Referenced | Lock::Latest => " FOR SHARE NOWAIT",

@@ -10,7 +10,7 @@ use super::target::Target;
 
 /// Values travel as their stored bytes and in UTC. The mode lets in what a lax application once stored, which is why
 /// every load is read back.
-const PINNED: &str = "SET NAMES utf8mb4; SET character_set_results = binary, time_zone = '+00:00', autocommit = 1, \
+pub(super) const PINNED: &str = "SET NAMES utf8mb4; SET character_set_results = binary, time_zone = '+00:00', autocommit = 1, \
     sql_mode = 'ALLOW_INVALID_DATES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION', sql_big_selects = 1, \
     sql_select_limit = 18446744073709551615, sql_auto_is_null = 0, max_join_size = 18446744073709551615, \
     foreign_key_checks = 0, unique_checks = 1, completion_type = 0, lock_wait_timeout = 1";
@@ -18,7 +18,26 @@ const PINNED: &str = "SET NAMES utf8mb4; SET character_set_results = binary, tim
 pub(super) struct Link(pub Conn);
 
 impl Link {
+    /// Of several hosts, the first that can be written to.
     pub fn connect(target: &Target) -> Result<Self> {
+        let (hosts, mut problems) = (target.each_host(), Vec::new());
+        if let [only] = &hosts[..] {
+            return Self::connect_to(only);
+        }
+        for host in &hosts {
+            match Self::connect_to(host)
+                .and_then(|mut link| Ok((link.texts("SELECT CONCAT(@@read_only) NOT IN ('0', 'OFF')")?, link)))
+            {
+                Ok((is_read_only, link)) if is_read_only == [["0"]] => return Ok(link),
+                Ok(_) => problems.push(format!("{} is read-only", host.place())),
+                Err(error) if error.kind == ErrorKind::Connection => problems.push(error.message),
+                Err(error) => return Err(error),
+            }
+        }
+        Err(Error::new(ErrorKind::Connection, format!("no host is a primary: {}", problems.join("; "))))
+    }
+
+    fn connect_to(target: &Target) -> Result<Self> {
         let _ = crate::tls_provider().install_default();
         let (answer, answered) = mpsc::channel();
         let own = target.clone();

@@ -1,26 +1,32 @@
 //! MySQL 8.0.19 and later, and MariaDB 10.6 and later, on InnoDB.
 
 mod catalog;
+mod console;
 mod dialect;
 mod foreign_keys;
 mod json;
 mod lag;
 mod link;
 mod load;
+mod readiness;
 mod session;
 mod target;
+mod veil;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use rowsweep_core::{Error, Identity, Kind, Result, Table, TableName, Value};
+use parking_lot::Mutex;
+use rowsweep_core::{Column, Error, Identity, Kind, Relation, Result, Table, TableName, Value};
 use sqlparser::dialect::MySqlDialect;
 
 use self::dialect::{backquoted, qualified, string};
 use self::link::Link;
 use self::target::Target;
 use crate::sql::list;
-use crate::{Abilities, Database, JobLock, LagMeter, Session, UserSql, heartbeat, user_sql};
+use crate::{
+    Abilities, Console, Database, JobLock, LagMeter, Lexer, Readiness, Session, Twin, UserSql, heartbeat, user_sql,
+};
 
 /// What every connection to one server needs to know.
 struct Server {
@@ -49,6 +55,8 @@ pub(crate) struct MySql {
     identity: Identity,
     abilities: Abilities,
     user: String,
+    /// For `administer`.
+    spare: Mutex<Option<Link>>,
 }
 
 impl MySql {
@@ -99,6 +107,7 @@ impl MySql {
             identity,
             abilities,
             user,
+            spare: Mutex::default(),
         })
     }
 }
@@ -114,6 +123,49 @@ impl Database for MySql {
 
     fn connect(&self) -> Result<Box<dyn Session>> {
         Ok(Box::new(session::MySqlSession::new(self.server.clone())))
+    }
+
+    fn console(&self) -> Result<Box<dyn Console>> {
+        let mut session = session::MySqlSession::new(self.server.clone());
+        session.live_link()?.run(&console::as_any_client())?;
+        Ok(Box::new(session))
+    }
+
+    fn lexer(&self) -> Lexer {
+        Lexer(&MySqlDialect {})
+    }
+
+    fn administer(&self, statements: &str) -> Result<Vec<Vec<String>>> {
+        let kept = self.spare.lock().take().and_then(|mut link| link.0.ping().ok().map(|()| link));
+        let mut link = kept.map_or_else(|| Link::connect(&self.server.target), Ok)?;
+        link.texts(statements).inspect(|_| *self.spare.lock() = Some(link))
+    }
+
+    fn key_name(&self, key: &Relation) -> Option<String> {
+        readiness::key_name(self, key)
+    }
+
+    fn readiness(&self, backend: &dyn Database, tables: &[Twin]) -> Result<Readiness> {
+        readiness::readiness(self, backend, tables)
+    }
+
+    /// A MariaDB replica's position stays before the events that it skips, until it applies a later one.
+    fn seal(&self) {
+        let _ = self.server.is_mariadb.then(|| self.administer("DROP TABLE IF EXISTS _rowsweep_nothing"));
+    }
+
+    fn wait_for(&self, backend: &dyn Database, patience: Duration) -> Result<bool> {
+        readiness::wait_for(self, backend, patience)
+    }
+
+    /// A key may have 3,072 bytes, and must tell cases apart as the source did.
+    fn portable_type(&self, column: &Column, key_width: Option<usize>) -> String {
+        let collation = if self.server.is_mariadb { "utf8mb4_nopad_bin" } else { "utf8mb4_0900_bin" };
+        match (column.kind, key_width) {
+            (Kind::Text, Some(width)) => format!("VARCHAR({}) COLLATE {collation}", 760 / width),
+            (Kind::Binary, Some(width)) => format!("VARBINARY({})", 3040 / width),
+            (kind, _) => self.storage(kind).0,
+        }
     }
 
     fn lock_job(&self, table: &TableName) -> Result<Option<JobLock>> {

@@ -7,9 +7,11 @@ use rowsweep_core::{
 
 use super::dialect::{MySqlDialect, backquoted, is_tagged, parts_of, qualified};
 use super::link::{Link, classify};
-use super::{Server, catalog, load};
+use super::{Server, catalog, load, veil};
 use crate::sql::{self, Statement};
-use crate::{Access, Change, Definition, Estimate, Fate, Load, Lock, Query, Session, Sink, Transaction, user_sql};
+use crate::{
+    Access, Change, Definition, Estimate, Fate, Load, Lock, Mark, Query, Session, Sink, Transaction, Veil, user_sql,
+};
 
 /// MySQL has no shared named locks, so each open batch takes one of these, and settling waits for them all.
 const BATCH_SLOTS: usize = 64;
@@ -24,12 +26,15 @@ pub(super) struct MySqlSession {
     link: Option<Link>,
     in_transaction: bool,
     /// What this transaction's DELETEs did, triggers included, by the table that each was on.
-    changes: Vec<Change>,
+    pub changes: Vec<Change>,
+    veil: Option<Veil>,
+    /// The id of a console's hidden transaction.
+    pub xa: Option<String>,
 }
 
 impl MySqlSession {
     pub fn new(server: Arc<Server>) -> Self {
-        Self { server, link: None, in_transaction: false, changes: Vec::new() }
+        Self { server, link: None, in_transaction: false, changes: Vec::new(), veil: None, xa: None }
     }
 
     pub fn dialect(&self) -> MySqlDialect {
@@ -40,7 +45,7 @@ impl MySqlSession {
         self.link.as_mut().ok_or_else(|| Error::new(ErrorKind::Connection, "the connection to MySQL was closed"))
     }
 
-    fn live_link(&mut self) -> Result<&mut Link> {
+    pub fn live_link(&mut self) -> Result<&mut Link> {
         // One that the server closed is not quietly replaced: it may have failed over, and undone commits.
         if self.link.is_none() {
             let mut link = Link::connect(&self.server.target)?;
@@ -122,11 +127,29 @@ impl MySqlSession {
         })
     }
 
+    /// What comes before a transaction's first statement.
+    pub fn open(&mut self, veil: Option<Veil>) -> Result<()> {
+        (self.in_transaction, self.changes, self.veil) = (true, Vec::new(), veil);
+        veil::put_on(self.live_link()?, veil)
+    }
+
     fn end(&mut self, statement: &str) -> Result<()> {
+        let statement = match self.xa.clone() {
+            Some(id) => {
+                // It fails for a transaction that the server has rolled back, and then so does a commit.
+                let _ = self.link()?.run(&format!("XA END {id}"));
+                format!("XA {statement} {id}{}", if statement == "COMMIT" { " ONE PHASE" } else { "" })
+            }
+            None => statement.to_owned(),
+        };
         // The two go separately, so that an error can only be the first one's.
-        self.link()?.run(statement)?;
-        self.in_transaction = false;
-        if self.link()?.run("DO RELEASE_ALL_LOCKS(); SET wait_timeout = DEFAULT, net_write_timeout = DEFAULT").is_err()
+        self.link()?.run(&statement)?;
+        let unveiling = veil::taking_off(self.veil.take());
+        (self.in_transaction, self.xa) = (false, None);
+        if self
+            .link()?
+            .run(&format!("{unveiling}DO RELEASE_ALL_LOCKS(); SET wait_timeout = DEFAULT, net_write_timeout = DEFAULT"))
+            .is_err()
         {
             self.link = None;
         }
@@ -145,6 +168,25 @@ impl Session for MySqlSession {
         self.live_link()?.run(&format!(
             "SET @wait = @@lock_wait_timeout, lock_wait_timeout = 10; {statement}; SET lock_wait_timeout = @wait"
         ))
+    }
+
+    fn discard(&mut self, table: &TableName) -> Result<()> {
+        self.live_link()?.run(&format!("DROP TABLE {}", qualified(table)))
+    }
+
+    fn marks(&mut self) -> Result<Vec<Mark>> {
+        let server = self.server.clone();
+        veil::marks(self.link()?, &server)
+    }
+
+    fn add_mark(&mut self, mark: &Mark) -> Result<()> {
+        let server = self.server.clone();
+        veil::add_mark(self.link()?, &server, mark)
+    }
+
+    fn remove_mark(&mut self, table: &TableName) -> Result<()> {
+        let server = self.server.clone();
+        veil::remove_mark(self.link()?, &server, table)
     }
 
     fn declaration(&mut self, column: &Column) -> Result<String> {
@@ -192,7 +234,7 @@ impl Session for MySqlSession {
         }
         // This makes a DELETE use its index rather than scan, and lock, other rows. It would also bind triggers.
         opening += &format!("; SET sql_safe_updates = {}", transaction.triggers.is_none());
-        (self.in_transaction, self.changes) = (true, Vec::new());
+        self.open(transaction.veil)?;
         let link = self.live_link()?;
         let answers = link.texts(&opening).map_err(|error| match error.code() {
             "1205" => Error { kind: ErrorKind::TableBusy, ..error },
@@ -216,7 +258,7 @@ impl Session for MySqlSession {
 
     fn rollback(&mut self) {
         if self.in_transaction && self.end("ROLLBACK").is_err() {
-            (self.link, self.in_transaction) = (None, false);
+            (self.link, self.in_transaction, self.veil, self.xa) = (None, false, None, None);
         }
     }
 
@@ -282,7 +324,10 @@ impl Session for MySqlSession {
             if selection.has_no_keys() {
                 return Ok(0);
             }
-            if !self.server.is_mariadb {
+            // Only a refresh deletes from a table with no key, and it means every row.
+            if selection.table.locator.is_empty() {
+                self.link()?.run("SET sql_safe_updates = 0")?;
+            } else if !self.server.is_mariadb {
                 self.read(
                     &Query::new(selection.clone(), &selection.table.locator).locking(Some(Lock::Exclusive)),
                     &mut |_| Ok(()),

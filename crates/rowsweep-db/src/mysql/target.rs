@@ -78,6 +78,18 @@ impl Target {
         Ok(Self { options, tls, tls_is_optional })
     }
 
+    /// One for each host that it names.
+    pub fn each_host(&self) -> Vec<Self> {
+        let ports: Vec<&str> = self.options.get("port").map_or("", String::as_str).split(',').collect();
+        let one = |(at, host): (usize, &str)| {
+            let (mut options, port) =
+                (self.options.clone(), ports.get(at).or(ports.first()).copied().unwrap_or_default());
+            options.extend([("host", host), ("port", port)].map(|(name, value)| (name.to_owned(), value.to_owned())));
+            Self { options, ..self.clone() }
+        };
+        self.host().split(',').enumerate().map(one).collect()
+    }
+
     /// The same login, on another server.
     pub fn at(&self, host: &str, port: &str) -> Self {
         let mut options = self.options.clone();
@@ -96,10 +108,13 @@ impl Target {
 
     /// The server, for people.
     pub fn place(&self) -> String {
-        self.options
-            .get("socket")
-            .cloned()
-            .unwrap_or_else(|| format!("{}:{}", self.host(), self.number("port").unwrap_or(3306)))
+        self.options.get("socket").cloned().unwrap_or_else(|| {
+            self.each_host()
+                .iter()
+                .map(|one| format!("{}:{}", one.host(), one.number("port").unwrap_or(3306)))
+                .collect::<Vec<_>>()
+                .join(",")
+        })
     }
 
     pub fn connect_timeout(&self) -> Duration {

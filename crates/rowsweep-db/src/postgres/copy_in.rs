@@ -6,12 +6,12 @@ use bytes::Bytes;
 use futures_util::SinkExt;
 use rowsweep_core::{Column, Condition, Key, KeyMatch, Kind, Result, Rows, Selection, Value};
 
-use super::dialect::{PostgresDialect, qualified};
+use super::dialect::{PostgresDialect, qualified, regclass};
 use super::errors::classify;
 use super::link::Link;
 use super::session::PostgresSession;
 use crate::sql::{Statement, double_quoted, list, on_conflict};
-use crate::{Load, Loading, Session};
+use crate::{Load, Loading, Session, Sink};
 
 const MESSAGE_BYTES: usize = 128 << 10;
 const STAGE: &str = "_rowsweep_stage";
@@ -38,7 +38,7 @@ pub(super) fn load(
                 format!("{insert} RETURNING {}", Statement::new(&PostgresDialect, &selection).outputs(load.columns));
             return session.stream(&sql, kinds(load), &mut |rows| stored(0, rows));
         }
-        [load] if load.manner == Loading::Insert => vec![copy(link, &qualified(&load.table.name), load)?],
+        [load] if load.manner == Loading::Insert => vec![copy(link, &qualified(&load.table.name), "", load)?],
         // Keys are checked when a statement ends, so tables that refer to each other go in by one.
         _ => {
             let staged = loads.iter_mut().enumerate().map(|(at, load)| stage(link, load, at));
@@ -61,6 +61,21 @@ pub(super) fn load(
     Ok(())
 }
 
+/// Frozen rows are quick to read back, and a key is quicker to build at the end than row by row.
+pub(super) fn fill(session: &mut PostgresSession, load: &mut Load, stored: Sink) -> Result<bool> {
+    let (link, table) = (session.link()?, qualified(&load.table.name));
+    link.run(&format!("SET LOCAL lock_timeout = '10s'; LOCK {table}"))?;
+    if link.texts(&format!("SELECT EXISTS (SELECT FROM {table})"))? != [["f"]] {
+        return Ok(false);
+    }
+    let keys = link.texts(&format!("SELECT quote_ident(conname), pg_get_constraintdef(oid) FROM pg_constraint WHERE conrelid = {} AND contype = 'p'", regclass(&load.table.name)))?;
+    keys.iter().try_for_each(|key| link.run(&format!("ALTER TABLE {table} DROP CONSTRAINT {}", key[0])))?;
+    link.run(&format!("TRUNCATE {table}"))?;
+    copy(link, &table, "(FREEZE)", load)?;
+    keys.iter().try_for_each(|key| link.run(&format!("ALTER TABLE {table} ADD CONSTRAINT {} {}", key[0], key[1])))?;
+    session.read(&crate::Query::new(Selection::new(load.table, Condition::TRUE), load.columns), stored).map(|()| true)
+}
+
 fn kinds(load: &Load) -> Vec<Kind> {
     load.columns.iter().map(|column| column.kind).collect()
 }
@@ -75,14 +90,14 @@ fn stage(link: &Link, load: &mut Load, number: usize) -> Result<(String, Vec<Key
     link.run(&format!(
         "DROP TABLE IF EXISTS {stage}; CREATE TEMPORARY TABLE {stage} ON COMMIT DROP AS SELECT {columns} FROM {table} WITH NO DATA"
     ))?;
-    let keys = copy(link, &stage, load)?;
+    let keys = copy(link, &stage, "", load)?;
     let insert = format!("INSERT INTO {table} ({columns}) OVERRIDING SYSTEM VALUE SELECT {columns} FROM {stage}");
     Ok((insert + &on_conflict(load), keys))
 }
 
 /// Returns the rows' finder keys.
-fn copy(link: &Link, table: &str, load: &mut Load) -> Result<Vec<Key>> {
-    let statement = format!("COPY {table} ({}) FROM STDIN", column_names(load));
+fn copy(link: &Link, table: &str, options: &str, load: &mut Load) -> Result<Vec<Key>> {
+    let statement = format!("COPY {table} ({}) FROM STDIN {options}", column_names(load));
     let mut sink = pin!(link.wait(link.client.copy_in::<_, Bytes>(&statement)).map_err(classify)?);
     let mut keys: Vec<Key> = Vec::new();
     for rows in &mut load.chunks {

@@ -193,6 +193,7 @@ impl Dialect for PostgresDialect {
         match lock {
             Lock::Exclusive => format!(" FOR UPDATE OF {alias} NOWAIT"),
             Lock::ExclusiveOrSkip => format!(" FOR UPDATE OF {alias} SKIP LOCKED"),
+            Lock::Waiting => format!(" FOR UPDATE OF {alias}"),
             Lock::Latest => String::new(),
             Lock::Referenced => format!(" FOR KEY SHARE OF {alias} NOWAIT"),
         }

@@ -1,6 +1,7 @@
 //! PostgreSQL 13 and later.
 
 mod catalog;
+mod console;
 mod copy_in;
 mod copy_out;
 mod dialect;
@@ -8,23 +9,28 @@ mod errors;
 mod lag;
 mod link;
 mod observers;
+mod readiness;
 mod session;
 mod target;
 mod tls;
+mod veil;
 mod wal_nudger;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use rowsweep_core::{Error, Identity, Kind, Result, Table, TableName, Value};
+use parking_lot::Mutex;
+use rowsweep_core::{Category, Column, Error, Identity, Kind, Relation, Result, Table, TableName, Value};
 use sqlparser::dialect::PostgreSqlDialect;
 
-use self::dialect::{readable, readable_name};
+use self::dialect::{readable, readable_name, regclass, string};
 use self::link::Link;
 use self::session::{FROZEN_CLIENT_LIMITS, lock_number};
 use self::target::Target;
 use crate::sql::list;
-use crate::{Abilities, Database, JobLock, LagMeter, Session, UserSql, heartbeat, user_sql};
+use crate::{
+    Abilities, Console, Database, JobLock, LagMeter, Lexer, Readiness, Session, Twin, UserSql, heartbeat, user_sql,
+};
 
 pub(crate) struct Postgres {
     target: Arc<Target>,
@@ -34,6 +40,8 @@ pub(crate) struct Postgres {
     /// SQL_ASCII databases hold any bytes, so their text must travel unconverted.
     raw_text: bool,
     nudger: Arc<wal_nudger::WalNudger>,
+    /// For `administer`.
+    spare: Mutex<Option<Link>>,
 }
 
 impl Postgres {
@@ -81,6 +89,7 @@ impl Postgres {
             role: role.clone(),
             raw_text: encoding == "SQL_ASCII",
             nudger: Arc::default(),
+            spare: Mutex::default(),
         })
     }
 }
@@ -96,6 +105,44 @@ impl Database for Postgres {
 
     fn connect(&self) -> Result<Box<dyn Session>> {
         Ok(Box::new(session::PostgresSession::new(self.target.clone(), self.raw_text, self.nudger.clone())))
+    }
+
+    fn console(&self) -> Result<Box<dyn Console>> {
+        let mut session = session::PostgresSession::new(self.target.clone(), self.raw_text, self.nudger.clone());
+        session.connected()?;
+        Ok(Box::new(session))
+    }
+
+    fn lexer(&self) -> Lexer {
+        Lexer(&PostgreSqlDialect {})
+    }
+
+    fn administer(&self, statements: &str) -> Result<Vec<Vec<String>>> {
+        let kept = self.spare.lock().take().filter(|link| link.run("").is_ok());
+        let link = kept.map_or_else(|| Link::connect(&self.target), Ok)?;
+        link.texts(statements).inspect(|_| *self.spare.lock() = Some(link))
+    }
+
+    fn key_name(&self, key: &Relation) -> Option<String> {
+        let (child, parent, column) = (regclass(&key.child), regclass(&key.parent), string(key.child_columns.first()?));
+        let sql = format!(
+            "SELECT conname FROM pg_constraint JOIN pg_attribute ON attrelid = conrelid AND attnum = conkey[1] WHERE conrelid = {child} AND confrelid = {parent} AND attname = {column}"
+        );
+        self.administer(&sql).ok()?.concat().pop()
+    }
+
+    fn readiness(&self, backend: &dyn Database, tables: &[Twin]) -> Result<Readiness> {
+        readiness::readiness(self, backend, tables)
+    }
+
+    fn wait_for(&self, backend: &dyn Database, patience: Duration) -> Result<bool> {
+        readiness::wait_for(self, backend, patience)
+    }
+
+    fn portable_type(&self, column: &Column, _key_width: Option<usize>) -> String {
+        let is_wide_number =
+            column.kind == Kind::Text && column.category == Category::Number && column.base_type == "decimal";
+        if is_wide_number { "numeric".to_owned() } else { self.storage(column.kind).0 }
     }
 
     fn lock_job(&self, table: &TableName) -> Result<Option<JobLock>> {

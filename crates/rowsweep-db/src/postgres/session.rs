@@ -13,13 +13,13 @@ use super::errors::classify;
 use super::link::Link;
 use super::target::Target;
 use super::wal_nudger::WalNudger;
-use super::{catalog, copy_in, observers};
+use super::{catalog, copy_in, observers, veil};
 use crate::sql::{Dialect, Statement, double_quoted, list};
-use crate::{Access, Change, Definition, Estimate, Fate, Load, Query, Session, Sink, Transaction};
+use crate::{Access, Change, Definition, Estimate, Fate, Load, Mark, Query, Session, Sink, Transaction, Veil};
 
 /// Settings are all local to the transaction, since a pooler shares sessions. These pin how values are spelled,
 /// and turn rows that row-level security would hide into an error.
-const PINNED: &str = "SET LOCAL DateStyle = 'ISO, YMD'; SET LOCAL IntervalStyle = postgres; SET LOCAL TimeZone = 'UTC'; \
+pub(super) const PINNED: &str = "SET LOCAL DateStyle = 'ISO, YMD'; SET LOCAL IntervalStyle = postgres; SET LOCAL TimeZone = 'UTC'; \
     SET LOCAL extra_float_digits = 3; SET LOCAL bytea_output = hex; SET LOCAL lc_monetary = 'C'; \
     SET LOCAL xmloption = content; SET LOCAL array_nulls = on; SET LOCAL standard_conforming_strings = on; \
     SET LOCAL row_security = off; SET LOCAL jit = off; SET LOCAL max_parallel_workers_per_gather = 0;";
@@ -48,6 +48,10 @@ pub(super) struct PostgresSession {
     in_transaction: bool,
     /// The statistics' counters carry over from earlier transactions.
     changes_at_start: HashMap<TableName, Change>,
+    /// The open transaction's.
+    pub veil: Option<Veil>,
+    /// What gives a console its own settings back.
+    pub unpinning: String,
 }
 
 impl PostgresSession {
@@ -60,6 +64,8 @@ impl PostgresSession {
             link: None,
             in_transaction: false,
             changes_at_start: HashMap::new(),
+            veil: None,
+            unpinning: String::new(),
         }
     }
 
@@ -68,8 +74,12 @@ impl PostgresSession {
     }
 
     /// The connection for a new transaction.
-    fn start(&mut self) -> Result<&Link> {
+    pub fn start(&mut self) -> Result<&Link> {
         self.in_transaction = true;
+        self.connected()
+    }
+
+    pub fn connected(&mut self) -> Result<&Link> {
         // One that the server closed is not quietly replaced: it may have failed over, and undone commits.
         if self.link.is_none() {
             self.link = Some(Link::connect(&self.target)?);
@@ -158,7 +168,7 @@ impl PostgresSession {
             sql += "SELECT FROM set_config('synchronous_commit', \
                     replace(current_setting('synchronous_commit'), 'off', 'on'), true);";
         }
-        sql
+        sql + &veil::opening(transaction.veil)
     }
 
     fn counters(&self, statements: &str) -> Result<Vec<Change>> {
@@ -234,6 +244,7 @@ impl Session for PostgresSession {
 
     fn begin(&mut self, transaction: &Transaction) -> Result<()> {
         let opening = self.opening(transaction);
+        self.veil = transaction.veil;
         let answers = self.start()?.texts(&opening).map_err(|error| match error.code() {
             "55P03" => Error { kind: ErrorKind::TableBusy, ..error },
             "42P01" => Error::schema_changed("a table").context(error.message),
@@ -258,15 +269,16 @@ impl Session for PostgresSession {
 
     fn commit(&mut self) -> Result<()> {
         // COMMIT quietly rolls back a transaction that has failed. Any other statement reports it.
-        self.link()?.run("SET LOCAL lock_timeout = '1s'; COMMIT")?;
+        self.link()?.run(&format!("SET LOCAL lock_timeout = '1s'; {} COMMIT", veil::before_commit(self.veil)))?;
         self.in_transaction = false;
         Ok(())
     }
 
     fn rollback(&mut self) {
         self.nudging = None;
+        let statements = format!("ROLLBACK; {}", veil::after_rollback(self.veil.take()));
         if std::mem::take(&mut self.in_transaction)
-            && self.link.as_ref().is_some_and(|link| link.run("ROLLBACK").is_err())
+            && self.link.as_ref().is_some_and(|link| link.run(&statements).is_err())
         {
             self.link = None;
         }
@@ -322,6 +334,26 @@ impl Session for PostgresSession {
 
     fn load(&mut self, loads: &mut [Load], stored: &mut dyn FnMut(usize, Rows) -> Result<()>) -> Result<()> {
         copy_in::load(self, loads, stored)
+    }
+
+    fn fill(&mut self, load: &mut Load, stored: Sink) -> Result<bool> {
+        copy_in::fill(self, load, stored)
+    }
+
+    fn discard(&mut self, table: &TableName) -> Result<()> {
+        self.ask(&format!("DROP TABLE {}", qualified(table))).map(drop)
+    }
+
+    fn marks(&mut self) -> Result<Vec<Mark>> {
+        veil::marks(self.link()?)
+    }
+
+    fn add_mark(&mut self, mark: &Mark) -> Result<()> {
+        veil::add_mark(self.link()?, mark)
+    }
+
+    fn remove_mark(&mut self, table: &TableName) -> Result<()> {
+        veil::remove_mark(self.link()?, table)
     }
 
     fn advance_sequences(&mut self, table: &Table) -> Result<()> {

@@ -59,6 +59,9 @@ impl Target {
             ("application_name", "rowsweep".to_owned()),
         ];
         fill_in(&mut options, defaults.map(|(name, value)| (name.to_owned(), value)));
+        // Several hosts are a primary and its standbys, whichever that is by now.
+        let has_several = options.get("host").is_some_and(|hosts| hosts.contains(','));
+        fill_in(&mut options, has_several.then(|| ("target_session_attrs".to_owned(), "read-write".to_owned())));
         let passfile = options.remove("passfile").map_or_else(|| in_home(".pgpass"), PathBuf::from);
         if !options.contains_key("password") {
             options.extend(saved_password(&passfile, &options)?.map(|password| ("password".to_owned(), password)));

@@ -1,6 +1,7 @@
 //! SQLite files, through the bundled library.
 
 mod catalog;
+mod console;
 mod dialect;
 mod load;
 mod reader;
@@ -13,14 +14,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use rowsweep_core::{Error, ErrorKind, Identity, Kind, Result, Table, TableName, Value};
+use rowsweep_core::{Column, Error, ErrorKind, Identity, Kind, Result, Table, TableName, Value};
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, MAIN_DB, OpenFlags, ffi};
 use sqlparser::dialect::SQLiteDialect;
 
 use self::writer::Writer;
 use crate::sql::{double_quoted, list};
-use crate::{Abilities, Database, FileLock, JobLock, LagMeter, Session, UserSql, user_sql};
+use crate::{Abilities, Console, Database, FileLock, JobLock, LagMeter, Lexer, Session, UserSql, user_sql};
 
 pub(crate) struct Sqlite {
     path: PathBuf,
@@ -104,6 +105,32 @@ impl Database for Sqlite {
 
     fn connect(&self) -> Result<Box<dyn Session>> {
         Ok(Box::new(session::SqliteSession::new(connect(&self.path).map_err(classify)?, self.writer.clone())))
+    }
+
+    fn console(&self) -> Result<Box<dyn Console>> {
+        let connection = connect(&self.path).map_err(classify)?;
+        connection.execute_batch("PRAGMA foreign_keys = ON").map_err(classify)?;
+        Ok(Box::new(session::SqliteSession::new(connection, self.writer.clone())))
+    }
+
+    fn lexer(&self) -> Lexer {
+        Lexer(&SQLiteDialect {})
+    }
+
+    fn administer(&self, _statements: &str) -> Result<Vec<Vec<String>>> {
+        Err(Error::refused("SQLite has no replication to set up"))
+    }
+
+    /// These names tell what a column's text means.
+    fn portable_type(&self, column: &Column, _key_width: Option<usize>) -> String {
+        match column.kind {
+            Kind::Bool => "BOOLEAN".to_owned(),
+            Kind::Date => "DATE".to_owned(),
+            Kind::Timestamp | Kind::TimestampTz => "DATETIME".to_owned(),
+            // A float has 15 digits.
+            Kind::Decimal(precision @ ..=15, scale) => format!("DECIMAL({precision},{scale})"),
+            kind => self.storage(kind).0,
+        }
     }
 
     fn lock_job(&self, table: &TableName) -> Result<Option<JobLock>> {

@@ -11,8 +11,9 @@ use super::dialect::SqliteDialect;
 use super::reader::Reader;
 use super::writer::{Turn, Writer};
 use super::{catalog, classify, load};
+use crate::aging::MARKS;
 use crate::sql::{Statement, double_quoted};
-use crate::{Change, Definition, Estimate, Fate, Load, Query, Session, Sink, Transaction, user_sql};
+use crate::{Change, Definition, Estimate, Fate, Load, Mark, Query, Session, Sink, Transaction, user_sql};
 
 /// An estimate reads this many runs of this many rows, spread over the table.
 const SAMPLE_SIDE: i128 = 64;
@@ -25,14 +26,16 @@ pub(super) struct SqliteSession {
     quiet_mark: u64,
     /// Tables, by version, that were as described when the schema had this number.
     checked: (i64, Vec<String>),
+    /// A console's setting, which comes back when its hidden transaction ends.
+    pub had_keys_on: bool,
 }
 
 impl SqliteSession {
     pub fn new(reader: Connection, writer: Arc<Writer>) -> Self {
-        Self { reader, writer, turn: None, quiet_mark: 0, checked: (-1, Vec::new()) }
+        Self { reader, writer, turn: None, quiet_mark: 0, checked: (-1, Vec::new()), had_keys_on: false }
     }
 
-    fn connection(&self) -> &Connection {
+    pub fn connection(&self) -> &Connection {
         self.turn.as_ref().map_or(&self.reader, |turn| &turn.connection)
     }
 
@@ -44,7 +47,7 @@ impl SqliteSession {
         reader.finish()
     }
 
-    fn scalar<T: FromSql>(&self, sql: &str) -> Result<T> {
+    pub fn scalar<T: FromSql>(&self, sql: &str) -> Result<T> {
         self.connection().query_row(sql, [], |row| row.get(0)).map_err(classify)
     }
 
@@ -127,6 +130,38 @@ impl Session for SqliteSession {
         self.reader.execute_batch(&statement).map_err(classify)
     }
 
+    fn discard(&mut self, table: &TableName) -> Result<()> {
+        self.reader.execute_batch(&format!("DROP TABLE {}", double_quoted(&table.name))).map_err(classify)
+    }
+
+    fn marks(&mut self) -> Result<Vec<Mark>> {
+        if !self.connection().table_exists(None, MARKS).map_err(classify)? {
+            return Ok(Vec::new());
+        }
+        let mut marks = self.connection().prepare(&format!("SELECT mark FROM {MARKS}")).map_err(classify)?;
+        marks
+            .query_map([], |row| row.get::<_, String>(0))
+            .map_err(classify)?
+            .map(|json| Mark::from_json(&json.map_err(classify)?))
+            .collect()
+    }
+
+    fn add_mark(&mut self, mark: &Mark) -> Result<()> {
+        let create = format!("CREATE TABLE IF NOT EXISTS {MARKS} (id TEXT PRIMARY KEY, mark TEXT NOT NULL)");
+        let insert = |()| {
+            self.connection()
+                .execute(&format!("INSERT INTO {MARKS} VALUES (?, ?)"), [Mark::id(&mark.table), mark.to_json()])
+        };
+        self.connection().execute_batch(&create).and_then(insert).map(drop).map_err(classify)
+    }
+
+    fn remove_mark(&mut self, table: &TableName) -> Result<()> {
+        self.connection()
+            .execute(&format!("DELETE FROM {MARKS} WHERE id = ?"), [Mark::id(table)])
+            .map(drop)
+            .map_err(classify)
+    }
+
     fn declaration(&mut self, column: &Column) -> Result<String> {
         // Outside a STRICT table, ANY would turn text into numbers.
         let is_untyped = column.kind == Kind::Text && column.category == Category::Other;
@@ -172,6 +207,9 @@ impl Session for SqliteSession {
             Some(turn) => self.writer.end(turn),
             None if self.reader.is_autocommit() => {}
             None => drop(self.reader.execute_batch("ROLLBACK")),
+        }
+        if std::mem::take(&mut self.had_keys_on) {
+            let _ = self.reader.execute_batch("PRAGMA foreign_keys = ON");
         }
     }
 

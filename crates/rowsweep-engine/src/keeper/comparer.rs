@@ -1,14 +1,13 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use rowsweep_core::{Column, Error, ErrorKind, Key, Result, Rows};
+use rowsweep_core::{Error, ErrorKind, Key, Result, Rows};
 use rowsweep_store::content::ContentReader;
 use rowsweep_store::{DeletionWriter, PieceId, Proof, RowSet};
 
+use super::blame::Blame;
 use super::copied::{Copied, content_hashes, data_columns, key_hash};
 use super::{Keeper, Keeping, Receipt, Unsettled, changed_since_read};
 use crate::content::{Files, Secured};
-use crate::lineage::{Kinship, Side};
-use crate::sweep::descend::{extended, positions};
 
 /// The keeper of a `delete-source`: the archive holds these very rows, and its log says that they are leaving.
 pub(crate) struct Comparer<'a> {
@@ -40,8 +39,7 @@ struct Comparing<'a> {
     expected: Vec<Expected>,
     /// Places among `expected`, by content.
     places: HashMap<u128, u32>,
-    /// What came from the source, with its table, reduced to the columns that tie families together.
-    taken: Vec<(usize, Vec<Column>, Rows)>,
+    taken: Blame,
     /// For each of those rows, whether the archive lacks it.
     strangers: Vec<bool>,
     counts: Vec<u64>,
@@ -86,7 +84,7 @@ impl Keeper for Comparer<'_> {
             pieces: Vec::new(),
             expected: Vec::new(),
             places: HashMap::new(),
-            taken: Vec::new(),
+            taken: Blame::default(),
             strangers: Vec::new(),
             counts: vec![0; tables],
             logged: None,
@@ -147,22 +145,6 @@ impl Comparing<'_> {
         taken.map(|row| row.root).filter(|root| lacking.contains(root)).collect()
     }
 
-    /// The key hashes of the taken roots that lead to a row that the archive lacks.
-    fn strangers_roots(&self) -> HashSet<u128> {
-        let copied = self.comparer.copied;
-        let (mut kinship, mut keys) = (Kinship::new(&copied.ties), Vec::new());
-        for (table, columns, rows) in &self.taken {
-            kinship.add(&copied.family.tables[*table].name, columns, rows);
-            match table {
-                0 => keys.extend(rows.hashes(&positions(columns, &copied.family.root().locator)).into_iter().map(Some)),
-                _ => keys.resize(keys.len() + rows.len(), None),
-            }
-        }
-        let mut is_affected = self.strangers.clone();
-        kinship.lineage(Side::Parent, |_| true).close(&mut is_affected);
-        keys.into_iter().zip(is_affected).filter_map(|(key, is_affected)| key.filter(|_| is_affected)).collect()
-    }
-
     fn check(&self) -> Result<()> {
         match self.strangers.contains(&true) || !self.incomplete_roots().is_empty() {
             true => Err(Error::new(ErrorKind::Changed, "the rows are not those that were copied")),
@@ -184,12 +166,7 @@ impl Keeping for Comparing<'_> {
             let expected = self.places.get(&hash).map(|&place| &mut self.expected[place as usize]);
             self.strangers.push(expected.is_none_or(|row| std::mem::replace(&mut row.is_seen, true)));
         }
-        let upwards = family.links.iter().filter(|link| link.child.name == own.name);
-        let upwards: Vec<Column> = upwards.flat_map(|link| own.columns_named(&link.relation.child_columns)).collect();
-        let downwards = family.links_to(table).flat_map(|(_, link)| &link.parent_columns);
-        let columns = extended(&own.locator, upwards.iter().chain(downwards));
-        let projected = rows.project(&positions(&own.columns, &columns));
-        self.taken.push((table, columns, projected));
+        self.taken.add(family, table, rows);
         self.counts[table] += rows.len() as u64;
         Ok(())
     }
@@ -230,7 +207,9 @@ impl Keeping for Comparing<'_> {
     }
 
     fn rejected(&self) -> Vec<Key> {
-        let (incomplete, changed) = (self.incomplete_roots(), self.strangers_roots());
+        let copied = self.comparer.copied;
+        let (incomplete, changed) =
+            (self.incomplete_roots(), self.taken.roots(copied.family, &copied.ties, &self.strangers));
         let is_rejected = |at: &usize| incomplete.contains(&(*at as u32)) || changed.contains(&self.root_hashes[*at]);
         (0..self.roots.len()).filter(is_rejected).map(|at| self.roots[at].clone()).collect()
     }

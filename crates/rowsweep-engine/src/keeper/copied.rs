@@ -60,14 +60,11 @@ pub(crate) fn content_hashes(table: usize, rows: &Rows, columns: &[usize]) -> im
 impl<'a> Copied<'a> {
     /// `pieces` are those of whole batches, in order.
     pub fn new(store: &'a Store, family: &'a Family, pieces: &[Stored<'a>], workers: usize) -> Self {
-        let followed = family.links.iter().filter(|link| link.follows());
         let batches = pieces.chunk_by(|a, b| a.piece.batch == b.piece.batch);
         Self {
             store,
             family,
-            ties: followed
-                .map(|link| Tie { relation: link.relation.clone(), parent_columns: link.parent_columns.clone() })
-                .collect(),
+            ties: super::blame::ties_of(family),
             batches: batches.map(|pieces| (pieces[0].piece.batch, pieces.to_vec())).collect(),
             handed_out: Mutex::default(),
             recent: Mutex::default(),

@@ -1,8 +1,10 @@
 //! A keeper vouches for the rows that a batch takes. Only its receipt can commit a delete.
 
+mod blame;
 mod comparer;
 mod copied;
 mod waiver;
+mod witness;
 mod writer;
 
 use parking_lot::Mutex;
@@ -16,6 +18,7 @@ use crate::{Auditor, Deleting};
 pub(crate) use comparer::Comparer;
 pub(crate) use copied::Copied;
 pub(crate) use waiver::Waiver;
+pub(crate) use witness::Witness;
 pub(crate) use writer::{WAITING_BYTES, Writer};
 
 pub(crate) trait Keeper: Sync {
@@ -30,6 +33,21 @@ pub(crate) trait Keeper: Sync {
     /// Vouches for the files that some roots own, before they are locked. Returns the roots that it can't.
     fn keep_files(&self, _files: &Files, _secured: &mut Secured, _roots: &[Key]) -> Result<Vec<Key>> {
         Ok(Vec::new())
+    }
+
+    /// Adds to a batch's transaction what must commit with its deletes.
+    fn annotate(&self, _session: &mut dyn Session, _family: usize) -> Result<()> {
+        Ok(())
+    }
+
+    /// Waits a moment, after which it may vouch for roots that it rejected.
+    fn give_time(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// The database may be another server by now.
+    fn after_outage(&self) -> Result<()> {
+        Ok(())
     }
 
     /// Starts on some roots of one of the plan's families.
@@ -89,16 +107,27 @@ type Listener<'a> = Box<dyn FnOnce(&Result<()>) -> Result<()> + 'a>;
 pub(crate) struct Receipt<'a>(Listener<'a>);
 
 impl Receipt<'_> {
-    /// The audit has its entry first, so that no crash can leave a deletion without one.
     pub fn commit(self, session: &mut dyn Session, auditor: &dyn Auditor, deleting: Deleting) -> Result<()> {
-        let entry = auditor.intend(deleting);
-        fail::fail_point!("before-commit");
-        let outcome = entry.clone().and_then(|_| session.commit());
-        fail::fail_point!("after-commit");
-        session.rollback();
-        let is_known = !outcome.as_ref().is_err_and(|error| error.kind == ErrorKind::Connection);
-        // Should this fail, the entry stays unconfirmed, and the next one meets the same trouble before its delete.
-        let _ = entry.map(|entry| is_known.then(|| auditor.conclude(entry, outcome.is_ok())));
+        let outcome = commit_audited(session, auditor, [deleting]);
         (self.0)(&outcome).and(outcome)
     }
+}
+
+/// The audit has its entries first, so that no crash can leave a deletion without one.
+pub(crate) fn commit_audited<'a>(
+    session: &mut dyn Session,
+    auditor: &dyn Auditor,
+    deletions: impl IntoIterator<Item = Deleting<'a>>,
+) -> Result<()> {
+    let mut entries = Vec::new();
+    let intended =
+        deletions.into_iter().try_for_each(|deleting| auditor.intend(deleting).map(|entry| entries.push(entry)));
+    fail::fail_point!("before-commit");
+    let outcome = intended.and_then(|()| session.commit());
+    fail::fail_point!("after-commit");
+    session.rollback();
+    let is_known = !outcome.as_ref().is_err_and(|error| error.kind == ErrorKind::Connection);
+    // Should this fail, the entry stays unconfirmed, and the next one meets the same trouble before its delete.
+    entries.into_iter().filter(|_| is_known).for_each(|entry| _ = auditor.conclude(entry, outcome.is_ok()));
+    outcome
 }

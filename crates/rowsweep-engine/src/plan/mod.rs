@@ -12,7 +12,7 @@ use rowsweep_core::{
     Action, Condition, DatasetSpec, Error, ErrorKind, Event, Family, FamilySpec, JobSpec, Link, Owner, Plan, Result,
     Role, Rule, Schema, Selection, Table, Triggers, parse_duration, resolve_clock,
 };
-use rowsweep_db::{Database, Transaction, UserSql};
+use rowsweep_db::{Database, Transaction, UserSql, Veil};
 
 pub use forecast::Effort;
 
@@ -32,6 +32,7 @@ pub struct Planned {
     pub(crate) owners: Vec<Owner>,
     pub(crate) threshold: Option<Threshold>,
     pub(crate) spared: Vec<Spared>,
+    pub(crate) veil: Option<Veil>,
     /// The tables that a `delete-source` can't delete from, which stop only the families that have rows there.
     pub(crate) failures: Vec<Error>,
     /// One for each family.
@@ -158,7 +159,19 @@ pub(crate) fn resolve(
         spec.action, plan.rule.table.name, spec.rule, spec.family, spec.dataset.flow
     );
     let (family, dataset) = (spec.family.clone(), spec.dataset.clone());
-    Ok(Planned { plan, schema, family, dataset, owners, threshold, spared, failures, routes: Vec::new(), identity })
+    Ok(Planned {
+        plan,
+        schema,
+        family,
+        dataset,
+        owners,
+        threshold,
+        spared,
+        veil: None,
+        failures,
+        routes: Vec::new(),
+        identity,
+    })
 }
 
 /// Which rows a job is about.
@@ -187,7 +200,7 @@ fn select(
             Action::PurgeContent => (family.links, family.tables) = (Vec::new(), family.tables[..1].to_vec()),
             // Nothing can dangle after a copy.
             Action::Copy => family.links.retain(|link| link.role != Role::Block || link.member.is_some()),
-            Action::Move | Action::Purge | Action::DeleteSource => {}
+            Action::Move | Action::Purge | Action::DeleteSource | Action::Age => {}
         }
         // That a parent outlasts its children is as the dataset means it.
         let is_to_parent = |link: &&mut Link| {
@@ -204,7 +217,12 @@ fn select(
 }
 
 /// Has the database parse the user's condition, without running it on the table.
-fn check_sql(database: &dyn Database, connection: &mut Connection, table: &Arc<Table>, sql: &str) -> Result<UserSql> {
+pub(crate) fn check_sql(
+    database: &dyn Database,
+    connection: &mut Connection,
+    table: &Arc<Table>,
+    sql: &str,
+) -> Result<UserSql> {
     checks::readable(database, table)?;
     let checked = database.check_condition(sql)?;
     let selection = Selection::new(table, Condition::Sql(checked.text.clone()));

@@ -156,6 +156,12 @@ impl<'a> Target<'a> {
     }
 
     pub fn transaction(&self, tables: Vec<Arc<Table>>) -> Transaction {
-        Transaction { access: Access::Load(self.protocol), triggers: self.triggers, tables, watched: Vec::new() }
+        Transaction {
+            access: Access::Load(self.protocol),
+            triggers: self.triggers,
+            tables,
+            watched: Vec::new(),
+            veil: None,
+        }
     }
 }

@@ -76,7 +76,12 @@ impl<'a> Batch<'a> {
 
             check::nothing_dangles(session, plan, sweep.family, &taken)?;
             if plan.protocol == Protocol::KeysOn || sweep.job.database.abilities().triggers_can_hide {
-                check::nothing_else_changed(session, plan, self.take.rows.iter().sum())?;
+                check::nothing_else_changed(
+                    session,
+                    plan,
+                    self.take.rows.iter().sum(),
+                    sweep.job.planned.veil.is_some(),
+                )?;
             }
             fail::fail_point!("after-check");
 
@@ -114,6 +119,7 @@ impl<'a> Batch<'a> {
     /// The last two steps. The removal of the roots' files is noted first, so that no crash can forget it.
     fn commit(&mut self, session: &mut dyn Session, taken: &Reached, proof: Proof) -> Result<()> {
         let (job, deleting) = (self.sweep.job, self.deleting(taken));
+        self.sweep.keeper.annotate(session, self.sweep.index)?;
         let Some(files) = &job.files else { return self.take.receipt(proof)?.commit(session, job.auditor, deleting) };
         files.confirm(&mut self.secured, taken.carried(0), taken.rows(0))?;
         let intent = files.intend(&self.secured, self.sweep.keeper.wants_rows())?;

@@ -26,13 +26,17 @@ pub(super) fn nothing_dangles(session: &mut dyn Session, plan: &Plan, family: &F
 }
 
 /// Cascades and triggers can reach rows that we never saw. The server's own counters show them.
-pub(super) fn nothing_else_changed(session: &mut dyn Session, plan: &Plan, taken: u64) -> Result<()> {
+pub(super) fn nothing_else_changed(session: &mut dyn Session, plan: &Plan, taken: u64, is_hidden: bool) -> Result<()> {
     let changes = session.changes()?;
     let triggers_fire = plan.triggers == Some(Triggers::Fire);
     let unseen = changes.iter().map(|change| change.deleted).sum::<u64>().abs_diff(taken);
     let written = changes.iter().any(|change| change.inserted + change.updated > 0);
     let tables = || changes.iter().map(|change| change.table.to_string()).collect::<Vec<_>>().join(", ");
     match triggers_fire {
+        true if is_hidden && (written || unseen > 0) => Err(Error::refused(format!(
+            "a trigger changed other rows, among {}, which the backend would never hear of, so its batch was rolled back",
+            tables()
+        ))),
         true if unseen > 0 && plan.action != Action::Purge => Err(Error::refused(format!(
             "a trigger deleted rows that nothing has archived, among {}, so its batch was rolled back",
             tables()

@@ -70,6 +70,7 @@ impl<'a> FamilySweep<'a> {
             triggers: self.job.plan.triggers,
             tables: self.family.taken_tables(),
             watched: self.family.outsiders(),
+            veil: self.job.planned.veil.filter(|_| matches!(access, Access::Delete(_))),
         }
     }
 

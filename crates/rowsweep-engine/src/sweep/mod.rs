@@ -12,11 +12,12 @@ mod pace;
 pub(crate) mod select;
 pub(crate) mod spool;
 pub(crate) mod survey;
-mod take;
+pub(crate) mod take;
 mod waiting;
 mod worker;
 
-use rowsweep_core::{Action, Error, Family, Key, Relation, Result};
+use parking_lot::Mutex;
+use rowsweep_core::{Action, Cause, Error, Family, Key, Relation, Result};
 use rowsweep_db::Database;
 use rowsweep_store::{Run, RunRequest, RunStart, RunWriter, Store};
 
@@ -35,10 +36,21 @@ type Unit = Vec<Key>;
 
 /// Executes a plan, and tallies what happens.
 pub fn sweep(planned: &Planned, database: &dyn Database, store: Option<&Store>, context: Context) -> Result<()> {
-    let (plan, Context { control, tally, .. }) = (&planned.plan, context);
-    if store.is_some() != plan.action.archives() {
-        return Err(Error::usage("a move or a copy needs a store, and a purge has none"));
+    if store.is_some() != planned.plan.action.archives() || planned.plan.action == Action::Age {
+        return Err(Error::usage("a move or a copy needs a store, a purge has none, and aging needs a backend"));
     }
+    sweep_with(planned, database, store, &Waiver, context)
+}
+
+/// `otherwise` is the keeper if there is no store.
+pub(crate) fn sweep_with(
+    planned: &Planned,
+    database: &dyn Database,
+    store: Option<&Store>,
+    otherwise: &dyn Keeper,
+    context: Context,
+) -> Result<()> {
+    let (plan, Context { control, tally, .. }) = (&planned.plan, context);
     let root = &plan.rule.table.name;
     let _lock = lock_job(database, root, control)?;
     let job = Job::new(planned, database, context)?;
@@ -50,6 +62,7 @@ pub fn sweep(planned: &Planned, database: &dyn Database, store: Option<&Store>, 
         control,
         || job.progress(),
         |after_outage| {
+            after_outage.then(|| otherwise.after_outage()).transpose()?;
             if let Some(writer) = &writer {
                 after_outage.then(|| writer.start_again()).transpose()?;
                 job.settle(writer.run.store, &[writer.run.id()])?;
@@ -63,7 +76,7 @@ pub fn sweep(planned: &Planned, database: &dyn Database, store: Option<&Store>, 
                 };
                 tally.recount(table, job.counts(taken, writer.is_some()));
             }
-            job.removing_files(|| sweep_families(&job, writer.as_ref().map_or(&Waiver, |writer| writer), store))?;
+            job.removing_files(|| sweep_families(&job, writer.as_ref().map_or(otherwise, |writer| writer), store))?;
             writer.iter().try_for_each(|writer| writer.unsettled.check())
         },
     );
@@ -77,7 +90,9 @@ pub fn sweep(planned: &Planned, database: &dyn Database, store: Option<&Store>, 
 
 fn sweep_families(job: &Job, keeper: &dyn Keeper, store: Option<&Store>) -> Result<()> {
     for (index, (family, &route)) in job.plan.families.iter().zip(&job.planned.routes).enumerate() {
-        let sweep = FamilySweep::new(job, keeper, index, family);
+        let rejected = Mutex::default();
+        let mut sweep = FamilySweep::new(job, keeper, index, family);
+        sweep.rejected = (job.plan.action == Action::Age).then_some(&rejected);
         if let Some((files, threshold)) = job.files.as_ref().zip(job.planned.threshold.as_ref()) {
             disk::relieve(&sweep, files, threshold)?;
             continue;
@@ -87,11 +102,32 @@ fn sweep_families(job: &Job, keeper: &dyn Keeper, store: Option<&Store>) -> Resu
         let bookmark = can_resume.then(|| Bookmark::new(job, family, store));
         let start = bookmark.as_ref().map(Bookmark::get).transpose()?.flatten();
         let end = sweep.run(route, start.clone())?;
+        return_to_rejected(&sweep)?;
         job.control.check()?;
         bookmark.iter().filter(|_| end != start).try_for_each(|bookmark| bookmark.set(end.as_ref()))?;
     }
     job.report_late_children()?;
     job.planned.spared.iter().try_for_each(|spared| spared.check(job))
+}
+
+/// A backend may only be behind. Its families get more tries, as long as those get some through.
+fn return_to_rejected<'a>(sweep: &'a FamilySweep<'a>) -> Result<()> {
+    const MOST_ROUNDS: usize = 5;
+    let (job, Some(rejected)) = (sweep.job, sweep.rejected) else { return Ok(()) };
+    for _ in 0..MOST_ROUNDS {
+        if rejected.lock().is_empty() || !job.has_time() {
+            break;
+        }
+        sweep.keeper.give_time()?;
+        let (before, mut roots) = (job.progress(), std::mem::take(&mut *rejected.lock()));
+        sweep.run_listed(|most| roots.pop_many(most))?;
+        if job.progress() == before {
+            break;
+        }
+    }
+    let why = "the backend lacks a row of their family, or has other values in it. Check its replication, and run this again.";
+    sweep.stay(Cause::NotInBackend, why.to_owned(), rejected.lock().len() as usize);
+    Ok(())
 }
 
 /// The keeper that archives a plan's families, in a run of this action and id.

@@ -29,6 +29,10 @@ impl<T: Serialize + DeserializeOwned> Spool<T> {
         self.len == 0
     }
 
+    pub fn len(&self) -> u64 {
+        self.len
+    }
+
     pub fn push(&mut self, item: T) -> Result<()> {
         self.len += 1;
         self.back.push(item);

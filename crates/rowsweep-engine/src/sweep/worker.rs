@@ -124,7 +124,9 @@ impl<'a> Worker<'a> {
             (Action::Copy, _) => batch.copy(&mut self.connection),
             (Action::PurgeContent, Some(stamp)) => batch.stamp(&mut self.connection, stamp),
             (Action::PurgeContent, None) => Err(Error::usage("purge-content needs content, and a column to stamp")),
-            (Action::Move | Action::Purge | Action::DeleteSource, _) => batch.delete(&mut self.connection),
+            (Action::Move | Action::Purge | Action::DeleteSource | Action::Age, _) => {
+                batch.delete(&mut self.connection)
+            }
         };
         if outcome.as_ref().is_err_and(|error| error.kind == ErrorKind::Changed) {
             let rejected = batch.rejected();

@@ -14,10 +14,10 @@ pub(crate) enum Level {
     Policy,
 }
 
-const ANYWHERE: &str = "database to triggers live archive archival disk_path max_orphan_percent frequency schedule timezone window \
+const ANYWHERE: &str = "database to backend triggers live archive archival disk_path max_orphan_percent frequency schedule timezone window \
                         workers batch_size max_rate max_time max_lag replica retries skip_errors";
 const ABOUT_THE_TABLE: &str = "table created completed flow_column bytes parent with keep with_all where";
-const LISTS: &str = "with keep per replica skip_errors content";
+const LISTS: &str = "with keep per replica skip_errors content delete set";
 
 fn has(keys: &str, key: &str) -> bool {
     keys.split_whitespace().any(|known| known == key)
@@ -41,21 +41,24 @@ impl Level {
 
 /// A key of a policy's own that its action would ignore. Whoever wrote it expects something that won't happen.
 pub(crate) fn foreign_key(policy: &Settings, action: PolicyAction) -> Option<String> {
-    use PolicyAction::{Copy, Expire, Move, Prune, Purge, PurgeContent};
+    use PolicyAction::{Age, Copy, Expire, Move, Prune, Purge, PurgeContent, Snapshot};
     let applies = |key: &str| match key {
         "dataset" | "action" | "enabled" | "database" | "table" | "frequency" | "schedule" | "timezone" | "window" => {
             true
         }
         "max_orphan_percent" => action == Prune,
-        "to" => matches!(action, Move | Copy | Expire),
+        "to" => matches!(action, Move | Copy | Expire | Snapshot),
+        "backend" => action == Age,
+        "into" | "delete" | "set" => action == Snapshot,
+        "where" | "triggers" => action != Prune,
         "archival" => action == Move,
         "archive" => action == Expire,
         "deletion_mode" => action == Copy,
         "disk_above" | "disk_path" => action == PurgeContent,
         "live" | "flow" | "min_bytes" | "with" | "keep" | "with_all" => {
-            matches!(action, Move | Copy | Purge | PurgeContent)
+            matches!(action, Move | Copy | Age | Purge | PurgeContent)
         }
-        _ => action != Prune,
+        _ => !matches!(action, Prune | Snapshot),
     };
     stated(policy).as_object()?.keys().find(|key| !applies(key)).cloned()
 }

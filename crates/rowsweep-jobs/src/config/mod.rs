@@ -65,8 +65,10 @@ pub struct Content {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum PolicyAction {
-    Move,
+    Snapshot,
     Copy,
+    Move,
+    Age,
     Purge,
     PurgeContent,
     Expire,
@@ -116,8 +118,16 @@ pub struct Settings {
     pub database: Option<String>,
     /// The root table.
     pub table: Option<String>,
-    /// A name under [stores].
+    /// A name under [stores], or for a snapshot under [databases].
     pub to: Option<String>,
+    /// The database that keeps aged rows, by its name under [databases].
+    pub backend: Option<String>,
+    /// The table that a snapshot loads.
+    pub into: Option<String>,
+    /// Filters, all of which a row of the target must match to be deleted ahead of a snapshot.
+    pub delete: Option<Vec<String>>,
+    /// COLUMN=VALUE, for each column that only a snapshot's target has.
+    pub set: Option<Vec<String>>,
 
     /// The column with the time of creation. A number column states its unit: clock:seconds.
     pub created: Option<String>,

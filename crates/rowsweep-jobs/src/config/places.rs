@@ -97,7 +97,9 @@ pub(super) fn settle(config: &mut Config, folder: &Path) -> Checked<()> {
         .into_iter()
         .flat_map(|(section, all)| all.iter_mut().map(move |(name, own)| (vec![section, name.as_str()], own)));
     for (path, settings) in named.chain([(vec!["defaults"], &mut config.defaults)]) {
-        let places = [("database", &mut settings.database), ("to", &mut settings.to)].into_iter();
+        let places =
+            [("database", &mut settings.database), ("to", &mut settings.to), ("backend", &mut settings.backend)]
+                .into_iter();
         let places = places
             .filter_map(|(key, place)| Some((key, place.as_mut().filter(|place| is_spelled_out(&names, place))?)));
         let others = settings

@@ -1,7 +1,9 @@
 //! Finds what is wrong with a configuration whatever the databases hold.
 
 use jiff::Timestamp;
-use rowsweep_core::{Error, RelationSpec, Result, RuleSpec, Template, parse_age, parse_duration};
+use rowsweep_core::{
+    Error, FilterSpec, RelationSpec, Result, RuleSpec, SnapshotSpec, Template, parse_age, parse_duration,
+};
 
 use super::timing::{parse_frequency, parse_schedule, parse_window};
 use super::work::parse_size;
@@ -93,6 +95,14 @@ impl Config {
         let outcomes = [
             ("database", each(&own.database, |name| self.database_at(name, References::Keep))),
             ("to", each(&own.to, |name| self.store_at(name, References::Keep))),
+            ("backend", each(&own.backend, |name| self.database_at(name, References::Keep))),
+            ("delete", each(own.delete.iter().flatten(), |text| text.parse::<FilterSpec>())),
+            (
+                "set",
+                SnapshotSpec { set: own.set.clone().unwrap_or_default(), ..SnapshotSpec::default() }
+                    .constants()
+                    .map(drop),
+            ),
             ("with", each(own.with.iter().flatten(), |text| text.parse::<RelationSpec>())),
             ("keep", each(own.keep.iter().flatten(), |text| text.parse::<RelationSpec>())),
             ("live", each(span_of(&own.live), age)),

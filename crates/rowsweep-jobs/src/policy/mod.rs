@@ -106,7 +106,7 @@ impl Config {
         let stated =
             self.policies.iter().map(|(name, own)| Policy::new(self, name.clone(), Origin::Stated, own.clone()));
         let mut policies = stated.collect::<Checked<Vec<_>>>()?;
-        policies.sort_by_key(|policy| (policy.action != PolicyAction::Copy, policy.action as u8));
+        policies.sort_by_key(|policy| policy.action as u8);
         let mut implied = Vec::new();
         for (origin, ending, action) in
             [(Origin::Retention, "expire", PolicyAction::Expire), (Origin::AgeOff, "age-off", PolicyAction::Purge)]

@@ -3,8 +3,10 @@
 use bytesize::ByteSize;
 use rowsweep_core::{
     Action, ContentPath, DatasetSpec, DiskSpec, Error, ExpireSpec, FamilySpec, JobSpec, OwnerSpec, Pace, PruneSpec,
-    Result, RuleSpec, ancestry,
+    Result, RuleSpec, SnapshotSpec, ancestry,
 };
+
+use rowsweep_engine::TransferSpec;
 
 use super::{Origin, Policy, span_of};
 use crate::config::{Checked, Config, Figure, PolicyAction, Problem, References, Settings, real_root};
@@ -59,6 +61,20 @@ impl Resolver<'_> {
         self.config.store_at(&name, self.references).map_err(|error| self.policy.problem("to", error))
     }
 
+    fn other_database(&self, name: &Option<String>, key: &str) -> Checked<String> {
+        let name = self.needed(name, &format!("{key}, which names a database"), "")?;
+        self.config.database_at(&name, self.references).map_err(|error| self.policy.problem(key, error))
+    }
+
+    fn snapshot(&self) -> Checked<Work> {
+        let all = self.policy.settings.clone();
+        let (table, target) = (self.needed(&all.table, "table", "")?, self.other_database(&all.to, "to")?);
+        let (delete, set) = (all.delete.unwrap_or_default(), all.set.unwrap_or_default());
+        let tables =
+            vec![SnapshotSpec { table, into: all.into, r#where: all.r#where, delete, set, triggers: all.triggers }];
+        Ok(Work::Transfer { source: self.database()?, target, spec: TransferSpec { tables, is_refresh: false } })
+    }
+
     fn work(&self) -> Checked<Vec<Work>> {
         let sweep = |action: Action| {
             let (database, spec) = (self.database()?, self.sweep(action)?);
@@ -71,6 +87,14 @@ impl Resolver<'_> {
             PolicyAction::Copy => sweep(Action::Copy),
             PolicyAction::Purge => sweep(Action::Purge),
             PolicyAction::PurgeContent => sweep(Action::PurgeContent),
+            PolicyAction::Age => {
+                let (backend, mut spec) =
+                    (self.other_database(&self.policy.settings.backend, "backend")?, self.sweep(Action::Age)?);
+                // The backend has the rows, and not their files.
+                spec.dataset.owners.clear();
+                Ok(vec![Work::Age { database: self.database()?, backend, spec }])
+            }
+            PolicyAction::Snapshot => self.snapshot().map(|work| vec![work]),
             PolicyAction::Expire => self.expiries(),
             PolicyAction::Prune => self.pruning().map(|work| vec![work]),
         }
@@ -181,6 +205,7 @@ impl Resolver<'_> {
             keep: all.keep.clone().unwrap_or_default(),
             with_all: all.with_all == Some(true),
             triggers: all.triggers,
+            as_cascade: false,
         };
         let (table, rule) = (self.needed(&all.table, "table", "")?, self.narrowed(rule, &all.r#where, "live")?);
         Ok(JobSpec { action, table, rule, family, pace: self.pace()?, dataset })
@@ -229,7 +254,9 @@ impl Resolver<'_> {
     /// The policies that archive rows of this database before they delete them.
     fn spared(&self) -> Checked<Vec<(String, JobSpec)>> {
         let archives = |other: &&Policy| {
-            other.enabled && (other.action == PolicyAction::Move || other.settings.deletion_mode.is_some())
+            other.enabled
+                && (matches!(other.action, PolicyAction::Move | PolicyAction::Age)
+                    || other.settings.deletion_mode.is_some())
         };
         let is_here =
             |other: &&Policy| self.written_database(&other.settings) == self.written_database(&self.policy.settings);

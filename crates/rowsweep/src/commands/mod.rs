@@ -4,10 +4,13 @@ mod job;
 mod policies;
 mod query;
 mod records;
+mod setup;
+mod sql;
 mod store;
 
 use clap::CommandFactory;
-use rowsweep_core::{Action, Result};
+use rowsweep_core::{Action, Result, SnapshotSpec};
+use rowsweep_engine::TransferSpec;
 use rowsweep_jobs::{Destination, JobQuery, Work};
 use serde_json::json;
 
@@ -52,6 +55,20 @@ fn dispatch(mut command: Command, terminal: &Terminal) -> Result<Outcome> {
         Command::Verify { store, against } => store::verify(&store, against.as_deref(), terminal),
         Command::Query(args) => query::run(&args, terminal),
         Command::Expire { store, spec } => job::run(Work::Expire { store, spec }, terminal),
+        Command::Age { backend, setup: true, sweep } => setup::run(&sweep, &backend, terminal),
+        Command::Age { backend, sweep, .. } => {
+            job::run(Work::Age { spec: sweep.spec(Action::Age), database: sweep.database, backend }, terminal)
+        }
+        Command::Sql(args) => sql::run(&args, terminal),
+        Command::Snapshot { source, to, spec } => job::run(
+            Work::Transfer { source, target: to, spec: TransferSpec { tables: vec![spec], is_refresh: false } },
+            terminal,
+        ),
+        Command::Refresh { source, tables, to, triggers } => {
+            let tables =
+                tables.into_iter().map(|table| SnapshotSpec { table, triggers, ..SnapshotSpec::default() }).collect();
+            job::run(Work::Transfer { source, target: to, spec: TransferSpec { tables, is_refresh: true } }, terminal)
+        }
         Command::Apply { file, dataset } => policies::apply(&file, dataset.as_deref(), terminal),
         Command::Export { schema } => policies::export(schema, terminal),
         Command::Policies => policies::list(terminal),

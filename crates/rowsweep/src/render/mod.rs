@@ -1,5 +1,6 @@
 //! Results as text for people.
 
+mod aging;
 mod plan;
 mod policies;
 mod records;
@@ -10,10 +11,11 @@ use bytesize::ByteSize;
 use rowsweep_core::Error;
 use rowsweep_core::words::columns;
 
+pub use aging::{reply, setup};
 pub use plan::{plan, question};
 pub use policies::{proposal, standings};
 pub use records::{audit, audit_verification, jobs};
-pub use report::{removal_forecast, report, restore_forecast, what_changed};
+pub use report::{removal_forecast, report, restore_forecast, transfer_forecast, what_changed};
 pub use store::{comparison, inventory, summary, verification};
 
 /// What happened, what was and wasn't changed, and what to do next.

@@ -79,6 +79,7 @@ pub fn question(preview: &Preview) -> Option<String> {
             match plan.action {
                 Action::Copy => None,
                 Action::Move => Some(format!("Archive {rows} rows{files}, and delete them?")),
+                Action::Age => Some(format!("Delete {rows} rows from the frontend, if the backend has them?")),
                 Action::Purge => Some(format!("Delete {rows} rows{files} for good, with no copy?")),
                 Action::PurgeContent => Some(format!("Delete the files of {rows} rows for good, with no copy?")),
                 Action::DeleteSource => {
@@ -87,6 +88,11 @@ pub fn question(preview: &Preview) -> Option<String> {
             }
         }
         Preview::Restore(_) => None,
+        Preview::Transfer(_, report) => Some(format!(
+            "Delete {} from the target, and load {}?",
+            counted(report.rows.deleted, "row"),
+            counted(report.rows.loaded, "row")
+        )),
         Preview::Removal(_, report) if report.files.removed > 0 => {
             Some(format!("Delete {} for good?", counted(report.files.removed, "file")))
         }

@@ -1,7 +1,7 @@
 use rowsweep_core::words::{counted, number};
 use rowsweep_core::{Error, ErrorKind, FileCounts, Report, RowCounts, Status, Stop};
 
-use super::{columns, paragraph, size, stay};
+use super::{columns, paragraph, size, stay, table};
 
 type Counter = (&'static str, fn(&RowCounts) -> u64);
 
@@ -108,4 +108,17 @@ pub fn restore_forecast(report: &Report) -> String {
 
 pub fn removal_forecast(what: &str, report: &Report) -> String {
     forecast(format!("{} {what}", report.job.action), report)
+}
+
+pub fn transfer_forecast(what: &str, report: &Report) -> String {
+    let rows = report
+        .tables
+        .iter()
+        .map(|table| vec![table.name.to_string(), number(table.rows.deleted), number(table.rows.loaded)]);
+    format!(
+        "{} {what}\n{}{}",
+        report.job.action,
+        table("<>>", &["", "to delete", "to load"], rows),
+        paragraph(report.notes.iter().map(|note| note.message.clone()))
+    )
 }

@@ -59,7 +59,10 @@ pub fn inventory(inventory: &Inventory) -> String {
         vec![table.name.to_string(), rows, table.key.join(", "), table.referred_to_by.join(", ")]
     });
     let heading = format!("{}: {}\n", inventory.database.label, counted(inventory.tables.len() as u64, "table"));
-    heading + &table("<><<", &["table", "rows", "key", "referred to by"], tables)
+    let aged = inventory.aged.iter().map(|mark| {
+        format!("{} is aged since {}: its older rows are in {}.", mark.table, mark.since, printable(&mark.backend))
+    });
+    heading + &table("<><<", &["table", "rows", "key", "referred to by"], tables) + &paragraph(aged)
 }
 
 pub fn verification(store: &str, verification: &Verification) -> String {

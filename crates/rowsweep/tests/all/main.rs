@@ -1,5 +1,6 @@
 //! The built binary against real databases. `cargo xtask test` starts them. One test binary saves link time.
 
+mod aging;
 mod audit;
 mod bad_input;
 mod cases;
@@ -30,6 +31,8 @@ mod rules;
 mod scheduler;
 #[cfg(feature = "query")]
 mod selective_restore;
+mod snapshots;
+mod sql_session;
 mod sqlite;
 mod stores;
 mod support;

@@ -131,6 +131,7 @@ pub struct Database {
     pub address: String,
     folder: TempDir,
     client: RefCell<Option<Client>>,
+    is_ours: bool,
 }
 
 impl Database {
@@ -142,6 +143,19 @@ impl Database {
         Self::create(engine, address, "")
     }
 
+    /// The database of the same name on a replica, which replication has created, and will drop.
+    pub fn on(&self, address: &str) -> Self {
+        let (folder, client) = (tempfile::tempdir().unwrap(), RefCell::new(None));
+        Self {
+            engine: self.engine,
+            name: self.name.clone(),
+            address: address.to_owned(),
+            folder,
+            client,
+            is_ours: false,
+        }
+    }
+
     /// `options` follow CREATE DATABASE.
     pub fn with_options(engine: Engine, options: &str) -> Self {
         Self::create(engine, &engine.shared_server(), options)
@@ -151,7 +165,7 @@ impl Database {
         static COUNT: AtomicUsize = AtomicUsize::new(0);
         let name = format!("test_{}_{}", std::process::id(), COUNT.fetch_add(1, Ordering::Relaxed));
         let (folder, client) = (tempfile::tempdir().unwrap(), RefCell::new(None));
-        let database = Self { engine, name: name.clone(), address: address.to_owned(), folder, client };
+        let database = Self { engine, name: name.clone(), address: address.to_owned(), folder, client, is_ours: true };
         if engine != Engine::Sqlite {
             Client::to(engine, address, None).unwrap().query(&format!("CREATE DATABASE {name} {options}"));
         }
@@ -174,6 +188,10 @@ impl Database {
             Engine::MariaDb => format!("mariadb://root@{address}/{name}"),
             Engine::MySql => format!("mysql://root@{address}/{name}"),
         }
+    }
+
+    pub fn try_connect(&self) -> Option<Client> {
+        Client::to(self.engine, &self.address, Some(&self.name)).ok()
     }
 
     /// After the server has restarted.
@@ -267,6 +285,7 @@ impl Drop for Database {
     fn drop(&mut self) {
         self.reconnect();
         let statement = match self.engine {
+            _ if !self.is_ours => return,
             Engine::Sqlite => return,
             Engine::MariaDb | Engine::MySql => {
                 format!("SET foreign_key_checks = 0, lock_wait_timeout = 5; DROP DATABASE {}", self.name)

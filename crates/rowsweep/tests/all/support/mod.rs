@@ -1,4 +1,5 @@
 mod database;
+pub mod pair;
 pub mod policies;
 mod process;
 pub mod proxy;

@@ -1,5 +1,5 @@
 use std::fs::File;
-use std::io::{Read, Seek};
+use std::io::{Read, Seek, Write};
 use std::process::{Child, Command, Stdio};
 
 use serde_json::Value;
@@ -33,6 +33,14 @@ impl Running {
     pub fn kill(mut self) -> Ran {
         self.child.kill().unwrap();
         self.wait()
+    }
+
+    pub fn type_in(&mut self, text: &str) {
+        writeln!(self.child.stdin.as_mut().unwrap(), "{text}").unwrap();
+    }
+
+    pub fn wait_for_output(&self, text: &str) {
+        self.wait_for(0, text);
     }
 
     /// Lets a process that is `held` go on.

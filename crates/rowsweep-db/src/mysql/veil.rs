@@ -1,0 +1,82 @@
+//! Hides a transaction from the backend's replication, and keeps the aged marks.
+
+use rowsweep_core::{Error, ErrorKind, Result, TableName};
+
+use super::Server;
+use super::dialect::{backquoted, string};
+use super::link::Link;
+use crate::aging::MARKS;
+use crate::{Mark, Veil};
+
+/// The last number that a GTID can have.
+pub(super) const LAST_NUMBER: i64 = i64::MAX - 1;
+
+/// A number that is used twice skips its transaction, so each is under a lock, and one session at a time has it.
+pub(super) fn reserved_uuids() -> impl Iterator<Item = String> {
+    (0..4).map(|slot| format!("726f7773-7765-6570-6167-65000000000{slot}"))
+}
+
+/// It must come before the transaction. Ending that releases every named lock.
+pub(super) fn put_on(link: &mut Link, veil: Option<Veil>) -> Result<()> {
+    if veil != Some(Veil::ReservedGtid) {
+        return veil.map_or(Ok(()), |_| link.run("SET skip_replication = 1"));
+    }
+    for uuid in reserved_uuids() {
+        if link.texts(&format!("SELECT GET_LOCK('rowsweep {uuid}', 0)"))? == [["1"]] {
+            let executed = link.texts("SELECT @@global.gtid_executed")?.concat().concat();
+            let own = executed.split(',').find_map(|set| set.trim().strip_prefix(&uuid));
+            let last = own.and_then(|numbers| numbers.rsplit([':', '-']).next()?.parse().ok()).unwrap_or(0);
+            if last >= LAST_NUMBER {
+                return Err(Error::refused(
+                    "this server is itself a backend, so it has used up the GTIDs that hide a delete",
+                ));
+            }
+            return link.run(&format!("SET gtid_next = '{uuid}:{}'", last + 1));
+        }
+    }
+    Err(Error::new(ErrorKind::TableBusy, "every GTID source of rowsweep is in use"))
+}
+
+pub(super) fn taking_off(veil: Option<Veil>) -> &'static str {
+    match veil {
+        Some(Veil::ReservedGtid) => "SET gtid_next = AUTOMATIC; ",
+        Some(_) => "SET skip_replication = 0; ",
+        None => "",
+    }
+}
+
+fn table(server: &Server) -> String {
+    format!("{}.{MARKS}", backquoted(&server.database))
+}
+
+pub(super) fn marks(link: &mut Link, server: &Server) -> Result<Vec<Mark>> {
+    match link.texts(&format!("SELECT mark FROM {}", table(server))) {
+        Err(error) if error.code() == "1146" => Ok(Vec::new()),
+        // A user who may not read it is not told whether it is there.
+        Err(error) => Err(error
+            .context("could not tell which tables are aged")
+            .remedy("Grant this user SELECT on the whole database.")),
+        Ok(rows) => rows.concat().iter().map(|json| Mark::from_json(json)).collect(),
+    }
+}
+
+pub(super) fn add_mark(link: &mut Link, server: &Server, mark: &Mark) -> Result<()> {
+    let insert =
+        format!("INSERT INTO {} VALUES ('{}', {})", table(server), Mark::id(&mark.table), string(&mark.to_json()));
+    let inserted = link.run(&insert).or_else(|error| {
+        if error.code() != "1146" {
+            return Err(error);
+        }
+        // DDL would commit the transaction, so it goes by another connection.
+        let create = format!("CREATE TABLE IF NOT EXISTS {} (id char(16) PRIMARY KEY, mark text NOT NULL) ENGINE = InnoDB CHARSET = utf8mb4", table(server));
+        Link::connect(&server.target)?.run(&create).and_then(|()| link.run(&insert))
+    });
+    inserted.map_err(|error| match error.kind {
+        ErrorKind::Duplicate => Error { kind: ErrorKind::RowBusy, ..error },
+        _ => error.context(format!("could not mark {} as aged", mark.table)),
+    })
+}
+
+pub(super) fn remove_mark(link: &mut Link, server: &Server, name: &TableName) -> Result<()> {
+    link.run(&format!("DELETE FROM {} WHERE id = '{}'", table(server), Mark::id(name)))
+}
