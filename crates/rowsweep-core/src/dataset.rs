@@ -30,6 +30,8 @@ pub struct DatasetSpec {
     pub disk: Option<DiskSpec>,
     /// Policies, by name, whose rows this job must leave to them.
     pub spared: Vec<(String, JobSpec)>,
+    /// Policies, by name, that remove the files of a table's rows once those are gone.
+    pub pruned: Vec<(String, String)>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -2,11 +2,15 @@
 
 use std::borrow::Cow;
 use std::cmp::Ordering;
+use std::collections::BTreeMap;
 
 use jiff::tz::TimeZone;
+use serde_json::value::RawValue;
 
 use crate::calendar::MICROS_PER_DAY;
 use crate::{Category, Column, Kind, Value, read_time};
+
+const MOST_JSON_DEPTH: usize = 128;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Domain {
@@ -55,14 +59,12 @@ impl Domain {
         };
         let respelled = str::from_utf8(&bytes).ok().and_then(|text| match self {
             Self::Number => Digits::parse(text).map(|digits| digits.value()),
+            Self::Time if is_finer_than_micros(text) => None,
             Self::Time => read_time(text, &TimeZone::UTC).map(Value::Timestamp),
             Self::TimeOfDay if text.contains('.') => {
                 Some(Value::text(text.trim_end_matches('0').trim_end_matches('.')))
             }
-            Self::Json => serde_json::from_str::<serde_json::Value>(text).ok().map(|mut json| {
-                json.sort_all_objects();
-                Value::text(json.to_string())
-            }),
+            Self::Json => canonical_json(text.trim(), MOST_JSON_DEPTH).map(Value::text),
             Self::Uuid => Some(Value::text(text.to_lowercase())),
             Self::Padded => Some(Value::text(text.trim_end_matches(' '))),
             Self::TimeOfDay | Self::Bytes => None,
@@ -85,9 +87,43 @@ impl Domain {
                 Some(if endless(left) == Some(0) { Ordering::Less } else { Ordering::Greater })
             }
             (Self::Number, ..) => Some(Digits::parse(&left.to_string())?.compare(&Digits::parse(&right.to_string())?)),
+            (Self::Time, Value::Text(finer), Value::Timestamp(right)) => {
+                Some(read_time(str::from_utf8(finer).ok()?, &TimeZone::UTC)?.cmp(right).then(Ordering::Greater))
+            }
             (Self::Time, ..) => None,
             (_, Value::Text(left), Value::Text(right)) => Some(left.cmp(right)),
             _ => None,
+        }
+    }
+}
+
+fn is_finer_than_micros(time: &str) -> bool {
+    let fraction = time.split_once(['.', ',']).map_or("", |(_, rest)| rest);
+    fraction.bytes().take_while(u8::is_ascii_digit).skip(6).any(|digit| digit != b'0')
+}
+
+/// With its keys in order, and with every digit of its numbers, which a `serde_json::Value` would round.
+fn canonical_json(text: &str, depth: usize) -> Option<String> {
+    let inner = |raw: &RawValue| canonical_json(raw.get(), depth.checked_sub(1)?);
+    let digits = |text: &str| Some(Digits::parse(text)?.value().to_string());
+    match text.bytes().next()? {
+        b'{' => {
+            let members: BTreeMap<String, &RawValue> = serde_json::from_str(text).ok()?;
+            let members = members.iter().map(|(key, raw)| Some(serde_json::to_string(key).ok()? + ":" + &inner(raw)?));
+            Some(format!("{{{}}}", members.collect::<Option<Vec<_>>>()?.join(",")))
+        }
+        b'[' => {
+            let items: Vec<&RawValue> = serde_json::from_str(text).ok()?;
+            Some(format!("[{}]", items.into_iter().map(inner).collect::<Option<Vec<_>>>()?.join(",")))
+        }
+        b'"' => serde_json::to_string(&serde_json::from_str::<String>(text).ok()?).ok(),
+        _ => {
+            let significant = |text: &str| text.replace(['.', '-'], "").trim_matches('0').to_owned();
+            let written_out = || {
+                let (mantissa, real) = (text.split_once(['e', 'E'])?.0, text.parse::<f64>().ok()?.to_string());
+                digits(&real).filter(|_| significant(mantissa) == significant(&real))
+            };
+            Some(digits(text).or_else(written_out).unwrap_or_else(|| text.to_owned()))
         }
     }
 }
@@ -133,6 +169,22 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
+
+    #[test]
+    fn no_digit_is_lost_in_a_comparison() {
+        for (domain, one, other, is_same) in [
+            (Domain::Json, r#"{"b": [1e2, "\u0061"], "a": 1.50}"#, r#"{"a":1.5,"b":[100,"a"]}"#, true),
+            (Domain::Json, "[12345678901234567890123]", "[12345678901234567890999]", false),
+            (Domain::Json, "[1.00000000000000000001e2]", "[100]", false),
+            (Domain::Time, "2020-01-01 00:00:00.123456789", "2020-01-01 00:00:00.123456111", false),
+            (Domain::Time, "2020-01-01 00:00:00.123456000", "2020-01-01T00:00:00.123456Z", true),
+        ] {
+            assert_eq!(domain.canonical(Value::text(one)) == domain.canonical(Value::text(other)), is_same, "{one}");
+        }
+        let [finer, day] =
+            ["2020-01-01 00:00:00.000000001", "2020-01-01"].map(|text| Domain::Time.canonical(Value::text(text)));
+        assert_eq!(Domain::Time.compare(&finer, &day), Some(Ordering::Greater));
+    }
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]

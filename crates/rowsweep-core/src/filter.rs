@@ -10,6 +10,7 @@ use crate::pairing::convert;
 use crate::{Category, Column, Error, Key, KeyMatch, Kind, Real, Result, Table, Value};
 
 const MOST_BYTES: usize = 1 << 20;
+const ONE_COMPARISON: &str = "Give each comparison as a filter of its own, or put the value in quotes.";
 
 /// The eleven, each before any that it starts with.
 pub const OPERATORS: [&str; 11] = ["!=", ">=", "<=", "=", ">", "<", "not in", "in", "is null", "not null", "regex"];
@@ -94,12 +95,20 @@ impl FilterSpec {
             }
             _ => Some(self.value.as_str()),
         };
+        if is_list && self.value.starts_with('(') && !self.value.ends_with(')') {
+            return Err(wrong("has a list that does not end with )").remedy(ONE_COMPARISON));
+        }
         let mut values = Vec::new();
         while let Some(text) = rest {
             let (value, later) = first_value(text, is_list).ok_or_else(|| {
                 wrong("lacks a value, or has stray quotes")
                     .remedy("Write '' for the empty text, and `is null` for NULL. Each filter takes one comparison.")
             })?;
+            let is_bare = self.operator != "regex" && !text.trim_start().starts_with(['\'', '"']);
+            let joins = |word: &str| ["and", "or", "&&", "||"].iter().any(|own| word.eq_ignore_ascii_case(own));
+            if is_bare && value.split([' ', '\t', '\n', '(', ')']).skip(1).any(joins) {
+                return Err(wrong("seems to go on with another comparison").remedy(ONE_COMPARISON));
+            }
             values.push(value);
             rest = later;
         }
@@ -158,6 +167,8 @@ pub struct Filter {
     domain: Domain,
     /// In order.
     values: Vec<Value<'static>>,
+    /// The same, for the numbers that SQLite keeps in a column of no type.
+    numbers: Vec<Value<'static>>,
     pattern: Option<Regex>,
 }
 
@@ -177,7 +188,9 @@ impl Filter {
         let values = spec.values()?.into_iter().filter(|_| pattern.is_none()).map(|text| typed(&text, &column, domain));
         let mut values = values.collect::<Result<Vec<_>>>()?;
         values.sort();
-        Ok(Self { column, operator: spec.operator, domain, values, pattern })
+        let mut numbers: Vec<_> = values.iter().map(|value| Domain::Number.canonical(value.clone())).collect();
+        numbers.sort();
+        Ok(Self { column, operator: spec.operator, domain, values, numbers, pattern })
     }
 
     /// NULL matches only `is null`. A value that is none of its column's, as SQLite allows, compares with nothing.
@@ -185,22 +198,24 @@ impl Filter {
         if value.is_null() || self.operator.ends_with("null") {
             return self.operator == if value.is_null() { "is null" } else { "not null" };
         }
-        let value = self.domain.canonical(value);
+        let (domain, values) = match (self.domain, &value) {
+            (Domain::Bytes, Value::Int(_) | Value::Real(_)) => (Domain::Number, &self.numbers),
+            _ => (self.domain, &self.values),
+        };
+        let value = domain.canonical(value);
         if let Some(pattern) = &self.pattern {
             let mut text = Vec::new();
             value.write_text(&mut text);
             return pattern.is_match(&text);
         }
-        let is_listed = || self.values.binary_search_by(|own| own.borrowed().cmp(&value)).is_ok();
-        self.values.first().and_then(|first| self.domain.compare(&value, first)).is_some_and(|order| {
-            match self.operator {
-                "=" | "in" => is_listed(),
-                "!=" | "not in" => !is_listed(),
-                ">" => order.is_gt(),
-                "<" => order.is_lt(),
-                ">=" => order.is_ge(),
-                _ => order.is_le(),
-            }
+        let is_listed = || values.binary_search_by(|own| own.borrowed().cmp(&value)).is_ok();
+        values.iter().find_map(|own| domain.compare(&value, own)).is_some_and(|order| match self.operator {
+            "=" | "in" => is_listed(),
+            "!=" | "not in" => !is_listed(),
+            ">" => order.is_gt(),
+            "<" => order.is_lt(),
+            ">=" => order.is_ge(),
+            _ => order.is_le(),
         })
     }
 
@@ -235,6 +250,7 @@ mod tests {
         for (text, meaning) in [
             ("tenant in (A, B c)", "tenant|in|A|B c"),
             ("tenant NOT  IN('a,b', 'it''s', '')", "tenant|not in|a,b|it's|"),
+            ("state in (WA, OR, 'this and that')", "state|in|WA|OR|this and that"),
             ("n>=-5", "n|>=|-5"),
             ("\"a b\" <> x, y", "\"a b\"|!=|x, y"),
             ("index IS NOT NULL", "index|not null|"),
@@ -255,6 +271,9 @@ mod tests {
             "a = 'x' and b = 'y'",
             "a regex x)|(.*",
             "a inx",
+            "v != a and id > 3",
+            "v not in (a, b) and id > 3",
+            "v in (a) OR w in (b)",
         ] {
             assert!(parsed(text).is_err(), "{text}");
         }

@@ -47,8 +47,8 @@ pub use schema::{
 pub use source::{Identity, Stamp};
 pub use span::{parse_age, parse_duration};
 pub use spec::{
-    Action, DeleteSourceSpec, ExpireSpec, FamilySpec, JobSpec, OnConflict, Pace, PruneSpec, RestoreSpec, RuleSpec,
-    SnapshotSpec, Triggers,
+    Action, DeleteSourceSpec, ExpireScope, ExpireSpec, FamilySpec, JobSpec, OnConflict, Pace, PruneSpec, RestoreSpec,
+    RuleSpec, SnapshotSpec, Triggers,
 };
 pub use template::{ContentPath, Named, Owned, Template, ancestry, stays_inside};
 pub use text_time::read_time;

@@ -24,13 +24,20 @@ impl Table {
 }
 
 impl Pairing {
-    /// Pairs each of `columns` with the target's of its name, unless the target computes that itself.
+    /// Pairs each of `columns` with the target's of its name, unless both compute it.
     pub fn new(columns: &[Column], source: &Identity, table: &Table, target: &Identity) -> Result<Self> {
         let mut pairing =
             Self { from: Vec::new(), to: Vec::new(), domains: Vec::new(), target_binds: target.types_bind };
         for from in columns.iter().filter(|column| column.address.is_none()) {
             let to = match table.counterpart(&from.name) {
-                Some(to) if to.generated => continue,
+                Some(to) if to.generated && from.generated => continue,
+                Some(to) if to.generated => {
+                    return Err(Error::refused(format!(
+                        "{} in {} computes its column {}, so it can't hold the source's values",
+                        table.name, target.label, to.name
+                    ))
+                    .remedy("Make it an ordinary column there."));
+                }
                 None if from.generated => continue,
                 Some(to) if !pairing.to.contains(to) => to,
                 _ => {

@@ -226,9 +226,30 @@ pub struct ExpireSpec {
     pub table: Option<String>,
     #[cfg_attr(feature = "clap", command(flatten))]
     pub rule: RuleSpec,
-    /// If set, the runs of other datasets are left alone.
     #[cfg_attr(feature = "clap", arg(skip))]
-    pub dataset: Option<String>,
+    pub scope: ExpireScope,
+}
+
+/// Which of a store's runs an expiry is about.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub enum ExpireScope {
+    /// Every one. The store must have the table.
+    #[default]
+    Command,
+    /// Every one, once the store has the table.
+    Table,
+    /// Those of the dataset, and if it is its whole table, those of no dataset.
+    Dataset { name: String, is_whole_table: bool },
+}
+
+impl ExpireScope {
+    /// Whether it takes a run of this dataset, or of none.
+    pub fn covers(&self, dataset: Option<&str>) -> bool {
+        match self {
+            Self::Command | Self::Table => true,
+            Self::Dataset { name, is_whole_table } => dataset.map_or(*is_whole_table, |other| other == name),
+        }
+    }
 }
 
 impl ExpireSpec {

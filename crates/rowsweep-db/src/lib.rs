@@ -96,6 +96,11 @@ pub type JobLock = Box<dyn Send + Sync>;
 pub trait Database: Send + Sync {
     fn identity(&self) -> &Identity;
 
+    /// The device and number of its file, if it is one. They are the same under every name.
+    fn inode(&self) -> Option<(u64, u64)> {
+        None
+    }
+
     fn abilities(&self) -> &Abilities;
 
     fn connect(&self) -> Result<Box<dyn Session>>;

@@ -149,7 +149,21 @@ impl UserStatement {
         };
         let (test, ending) = (find(&["WHERE"]), find(&["ORDER", "LIMIT"]));
         let condition = test.map(|at| text(at + 1, ending).ok_or_else(unsupported)).transpose()?;
+        let is_target = |at: usize| match (&pieces[at].token, head.last()) {
+            (Token::Word(word), Some(Token::Word(target))) => {
+                word.value.to_lowercase() == target.value.to_lowercase()
+                    && pieces.get(at + 1).is_none_or(|next| next.token != Token::Period)
+            }
+            _ => false,
+        };
         let condition = match find(&["USING"]) {
+            // Inside the subquery it would stand for other rows, and the condition would hold for every one.
+            Some(at) if (at..test.or(ending).unwrap_or(pieces.len())).any(is_target) => {
+                return Err(Error::refused(
+                    "under DELETE CAPTURE NONE, USING can't name the table that is deleted from",
+                )
+                .remedy("Write the join as WHERE EXISTS (…)."));
+            }
             Some(at) => Some(format!(
                 "EXISTS (SELECT 1 FROM {}\nWHERE {}\n)",
                 text(at + 1, test.or(ending)).ok_or_else(unsupported)?,

@@ -266,7 +266,8 @@ impl<'a> Statement<'a> {
                 )
             }
             Condition::AtLeast(column, least) => {
-                format!("{} >= {least}", self.dialect.number(self.column(column), column))
+                // In SQLite, any text is above every number.
+                format!("{} BETWEEN {least} AND {}", self.dialect.number(self.column(column), column), i64::MAX)
             }
             Condition::HasOpenDescendant { key, parent, completed } => self.has_open_descendant(key, parent, completed),
             Condition::After(columns, key) => self.compare(columns, ">", key),

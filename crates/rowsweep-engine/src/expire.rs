@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use rowsweep_core::{
-    Action, Cause, Error, ErrorKind, ExpireSpec, Note, Relation, Result, RowCounts, Rule, RuleSpec, Schema, TableName,
+    Action, Cause, Error, ErrorKind, ExpireScope, ExpireSpec, Note, Relation, Result, RowCounts, Rule, RuleSpec,
+    Schema, TableName,
 };
 use rowsweep_store::{Doubt, Removal, RowFilter, RowSet, State, Store, Stored, Subset};
 
@@ -34,10 +35,10 @@ pub fn plan_expiry(spec: &ExpireSpec, store: &Arc<Store>, filter: RowFilter, con
     let schema = state.source_schema();
     let table = match spec.table.as_deref().map(|name| schema.find_table(name)).transpose() {
         // A policy's store has the table only once its first rows have come.
-        Err(_) if spec.dataset.is_some() => {
+        Err(_) if spec.scope != ExpireScope::Command => {
             return Ok(Expiry {
                 state,
-                description: "nothing yet".to_owned(),
+                description: format!("nothing yet, as the store has no {}", spec.table.as_deref().unwrap_or_default()),
                 removal: Removal::new(),
                 busy: BTreeMap::new(),
             });
@@ -48,9 +49,10 @@ pub fn plan_expiry(spec: &ExpireSpec, store: &Arc<Store>, filter: RowFilter, con
     let is_meant = |batch: u64| {
         let run = state.run_of(batch);
         table.is_none_or(|table| [&run.root, root_of(batch)].contains(&&table.name))
-            && spec.dataset.as_ref().zip(run.dataset.as_ref()).is_none_or(|(own, theirs)| own == theirs)
+            && spec.scope.covers(run.dataset.as_deref())
     };
-    if let Some(table) = table.filter(|_| spec.dataset.is_none() && !state.batches.keys().any(|&batch| is_meant(batch)))
+    if let Some(table) =
+        table.filter(|_| spec.scope == ExpireScope::Command && !state.batches.keys().any(|&batch| is_meant(batch)))
     {
         let with_it = state.runs.values().find(|run| state.shapes_of(run).any(|shape| shape.table == table.name));
         return Err(Error::refused(format!("{} is archived only as part of families, which expire whole", table.name))
@@ -69,7 +71,12 @@ pub fn plan_expiry(spec: &ExpireSpec, store: &Arc<Store>, filter: RowFilter, con
     let whole = table.map_or("every family".to_owned(), |table| format!("all of {}", table.name));
     let when =
         archived_before.map_or(String::new(), |cutoff| format!(", archived before {}", cutoff.strftime("%F %T UTC")));
-    let description = rule.map_or(whole, |rule| rule.to_string()) + &when;
+    let others: BTreeSet<&str> = (state.batches.keys().map(|&batch| state.run_of(batch)))
+        .filter(|run| table.is_some_and(|table| run.root == table.name) && !spec.scope.covers(run.dataset.as_deref()))
+        .map(|run| run.dataset.as_deref().unwrap_or("no dataset"))
+        .collect();
+    let but = if others.is_empty() { "" } else { ", but for the runs of " };
+    let description = rule.map_or(whole, |rule| rule.to_string()) + &when + but + &Vec::from_iter(others).join(", ");
 
     let mut pieces: Vec<Stored> = state
         .files

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use rowsweep_core::{
-    Action, Count, DeleteSourceSpec, ExpireSpec, Job, JobSpec, Plan, PruneSpec, Report, RestoreSpec, Result,
+    Action, Count, DeleteSourceSpec, ExpireScope, ExpireSpec, Job, JobSpec, Plan, PruneSpec, Report, RestoreSpec,
+    Result,
 };
 use rowsweep_db::Database;
 use rowsweep_engine::{
@@ -162,7 +163,7 @@ impl Order {
             }
             Work::Expire { store, spec } => {
                 spec.check()?;
-                if spec.dataset.is_some() && !engine::store_exists(store)? {
+                if spec.scope != ExpireScope::Command && !engine::store_exists(store)? {
                     return Ok(Prepared::Expire(None));
                 }
                 let store = Arc::new(open_store(store, job)?);

@@ -21,6 +21,8 @@ struct Subscription {
     ignores_origins: bool,
     is_synced: bool,
     has_marker: bool,
+    /// Whether its slot is in this frontend.
+    is_direct: bool,
 }
 
 fn ask(database: &dyn Database, sql: &str) -> Result<Vec<String>> {
@@ -64,14 +66,22 @@ fn subscriptions(front: &dyn Database, backend: &dyn Database, tables: &[Twin]) 
          GROUP BY 1, 2, 3, 4 HAVING bool_or(srrelid IN ({ours})) ORDER BY 1",
         if has_origins(backend)? { "suborigin = 'none'" } else { "1 = 0" }
     ))?;
+    let slots = ask(front, "SELECT slot_name FROM pg_replication_slots WHERE database = current_database()")?;
     let all = rows.into_iter().filter_map(|row| <[String; 6]>::try_from(row).ok()).map(
         |[name, slot, publications, flags @ ..]| {
             let [ignores_origins, is_synced, has_marker] = flags.map(|flag| flag == "t");
-            Subscription { name, slot, publications, ignores_origins, is_synced, has_marker }
+            Subscription {
+                name,
+                is_direct: slots.contains(&slot),
+                slot,
+                publications,
+                ignores_origins,
+                is_synced,
+                has_marker,
+            }
         },
     );
-    let slots = ask(front, "SELECT slot_name FROM pg_replication_slots WHERE database = current_database()")?;
-    let (own, others): (Vec<_>, Vec<_>) = all.partition(|subscription| slots.contains(&subscription.slot));
+    let (own, others): (Vec<_>, Vec<_>) = all.partition(|subscription| subscription.is_direct);
     Ok(if own.is_empty() { others } else { own })
 }
 
@@ -102,6 +112,11 @@ pub(super) fn readiness(front: &dyn Database, backend: &dyn Database, tables: &[
         && has_origins(backend)?
         && loses_nothing
         && !subscriptions.iter().any(|own| own.has_marker);
+    // It may come by way of another server, and altering it would then cut off all that this one passes on.
+    if subscriptions.iter().any(|own| !own.is_direct && if by_origin { !own.ignores_origins } else { !own.has_marker })
+    {
+        return Err(not_replicating(front, backend));
+    }
     readiness.veil = Some(if by_origin { Veil::Origin } else { Veil::MarkerRow });
     if by_origin {
         need_origins(&mut readiness, front, &subscriptions)?;

@@ -10,6 +10,7 @@ mod time;
 mod triggers;
 mod writer;
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -97,6 +98,10 @@ fn classify(error: rusqlite::Error) -> Error {
 impl Database for Sqlite {
     fn identity(&self) -> &Identity {
         &self.identity
+    }
+
+    fn inode(&self) -> Option<(u64, u64)> {
+        self.path.metadata().ok().map(|file| (file.dev(), file.ino()))
     }
 
     fn abilities(&self) -> &Abilities {

@@ -25,7 +25,7 @@ pub(crate) struct Backend {
 /// Whether two are one database, or a primary and its standby. A copy that was promoted has the same identity too.
 pub(crate) fn is_same_database(one: &dyn Database, other: &dyn Database) -> Result<bool> {
     if !one.identity().is(other.identity()) {
-        return Ok(false);
+        return Ok(one.inode().is_some_and(|own| other.inode() == Some(own)));
     }
     let name = TableName { schema: None, name: uuid::Uuid::new_v4().to_string() };
     let _held = one.lock_job(&name)?;

@@ -98,10 +98,10 @@ impl<'a> SqlSession<'a> {
             answer,
             notice: notice.map(str::to_owned),
         };
-        if let ["SET", "DELETE", mode @ ..] | ["SET", "TRANSACTION", "DELETE", mode @ ..] = &words[..] {
-            let capture = match mode {
-                ["CAPTURE", "NONE"] => Capture::None,
-                ["CAPTURE", "CHANGES"] => Capture::Changes,
+        if is_about_capture(&words) {
+            let capture = match words[1..].strip_prefix(&["TRANSACTION"]).unwrap_or(&words[1..]) {
+                ["DELETE", "CAPTURE", "NONE"] => Capture::None,
+                ["DELETE", "CAPTURE", "CHANGES"] => Capture::Changes,
                 _ => {
                     // The deletes that follow must not replicate because of a typing error.
                     (self.capture, self.next) = (None, None);
@@ -113,19 +113,23 @@ impl<'a> SqlSession<'a> {
             } else {
                 self.capture = Some(capture)
             }
+            // A savepoint, or autocommit being off, opens one with no BEGIN.
+            let is_open = self.is_in_transaction()
+                || self.console.as_mut().is_some_and(|console| console.is_in_transaction().unwrap_or(false));
             return Ok(reply(
                 Answer::default(),
-                self.is_in_transaction().then_some("This takes effect from the next transaction, not in the open one."),
+                is_open.then_some("This takes effect from the next transaction, not in the open one."),
             ));
         }
-        let was_open = self.is_in_transaction();
+        let (was_open, begins) = (self.is_in_transaction(), is_begin(&words));
+        let begins_hidden = begins && !was_open && self.capture() == Some(Capture::None);
         self.run(statement, &words)
             .map(|answer| reply(answer, None))
-            .map_err(|error| self.recover(error, was_open && !is_end(&words)))
+            .map_err(|error| self.recover(error, begins_hidden, (was_open || begins) && !is_end(&words)))
     }
 
     fn run(&mut self, statement: &UserStatement, words: &[&str]) -> Result<Answer> {
-        let is_begin = matches!(words, ["BEGIN", ..] | ["START", "TRANSACTION", ..]) && !words.contains(&"ATOMIC");
+        let is_begin = is_begin(words);
         if let State::Aborted = self.state {
             self.state = if is_end(words) { State::Idle } else { State::Aborted };
             let aborted = || {
@@ -147,7 +151,13 @@ impl<'a> SqlSession<'a> {
             let is_at_stake = self.next.or(self.capture) != Some(Capture::Changes) || self.next.is_some();
             let is_open = if is_at_stake { console.is_in_transaction()? } else { matches!(self.state, State::Open) };
             if !is_open {
-                self.spent = self.next.take();
+                // Neither is the transaction that the user means.
+                self.spent = if is_end(words) || words[0] == "SET" { self.next } else { self.next.take() };
+            } else if self.next.or(self.capture) != Some(Capture::Changes) && (is_begin || is_chain(words)) {
+                console.rollback();
+                self.state = State::Aborted;
+                return Err(Error::refused("a transaction that starts inside another can't hide its deletes")
+                    .remedy("The open one was rolled back. End it by ROLLBACK, and start the next by BEGIN."));
             }
             let capture = if is_open {
                 self.spent.or(self.capture).map(|_| Capture::Changes)
@@ -161,7 +171,11 @@ impl<'a> SqlSession<'a> {
             if capture != Some(Capture::None) || is_end(words) {
                 let is_still_open = !is_end(words) && (is_open || is_begin);
                 self.state = if is_still_open { State::Open } else { State::Idle };
-                return console.execute(&statement.text);
+                let answer = console.execute(&statement.text)?;
+                if words[0] == "RELEASE" && !console.is_in_transaction()? {
+                    self.state = State::Idle;
+                }
+                return Ok(answer);
             }
             self.state = State::Hidden(Box::new(Hidden::begin(console, &sides)?));
             if is_begin {
@@ -178,15 +192,15 @@ impl<'a> SqlSession<'a> {
     }
 
     /// Puts the session in order after an error. `goes_on` if more statements of the transaction may follow.
-    fn recover(&mut self, error: Error, goes_on: bool) -> Error {
+    fn recover(&mut self, error: Error, begins_hidden: bool, goes_on: bool) -> Error {
         let is_lost = error.kind == ErrorKind::Connection;
-        if !is_lost && !matches!(self.state, State::Hidden(_)) && self.spent != Some(Capture::None) {
+        if !is_lost && !begins_hidden && !matches!(self.state, State::Hidden(_)) && self.spent != Some(Capture::None) {
             return error;
         }
         self.console.iter_mut().for_each(|console| console.rollback());
         self.state = if goes_on { State::Aborted } else { State::Idle };
         // Trying the transaction again must not replicate what it meant to hide.
-        self.next = self.next.or(self.spent.take());
+        self.next = self.next.or(self.spent.take().filter(|spent| *spent == Capture::None));
         if !is_lost {
             let remedy = error.remedy.clone().unwrap_or_default();
             return error.remedy(format!("The transaction was rolled back. {remedy}").trim_end());
@@ -215,13 +229,28 @@ fn end_hidden(state: &mut State, console: &mut dyn Console, sides: &Sides, commi
     outcome
 }
 
+/// Also if it is misspelt.
+fn is_about_capture(words: &[&str]) -> bool {
+    let has_mode = words.iter().any(|word| word.ends_with("CAPTURE")) && words.contains(&"NONE");
+    words[0] == "SET" && (has_mode || words.iter().take(3).any(|word| *word == "DELETE"))
+}
+
+fn is_begin(words: &[&str]) -> bool {
+    matches!(words, ["BEGIN", ..] | ["START", "TRANSACTION", ..]) && !words.contains(&"ATOMIC")
+}
+
+fn is_chain(words: &[&str]) -> bool {
+    ["COMMIT", "END", "ROLLBACK", "ABORT"].contains(&words[0]) && words.windows(2).any(|pair| pair == ["AND", "CHAIN"])
+}
+
 fn is_commit(words: &[&str]) -> bool {
     matches!(words[0], "COMMIT" | "END")
 }
 
 fn is_end(words: &[&str]) -> bool {
     (is_commit(words) || matches!(words[0], "ROLLBACK" | "ABORT"))
-        && !words.iter().any(|word| ["TO", "PREPARED", "CHAIN"].contains(word))
+        && !words.iter().any(|word| ["TO", "PREPARED"].contains(word))
+        && !is_chain(words)
 }
 
 /// As far as its words tell.

@@ -1,6 +1,7 @@
 //! Finds out which files the rows in a database name.
 
 use std::collections::HashSet;
+use std::path::Path;
 
 use rowsweep_core::{Condition, Key, KeyMatch, Owner, Result, Selection, ancestry};
 use rowsweep_db::{Query, Transaction};
@@ -40,7 +41,16 @@ pub(super) fn each_claim(
                         .content
                         .iter()
                         .flat_map(|content| (0..rows.len()).filter_map(|row| content.reach(&columns, &rows, row)));
-                    names.for_each(|name| visit(&name));
+                    for name in names {
+                        visit(&name);
+                        // What a link leads to is the row's too.
+                        let real = name.starts_with('/').then(|| std::fs::canonicalize(&name).ok()).flatten();
+                        real.as_deref()
+                            .and_then(Path::to_str)
+                            .filter(|real| *real != name)
+                            .into_iter()
+                            .for_each(&mut visit);
+                    }
                     Ok(())
                 })
             })?;

@@ -69,6 +69,20 @@ impl Keeper for Witness<'_> {
 
     fn annotate(&self, session: &mut dyn Session, family: usize) -> Result<()> {
         let (marks, backend) = (session.marks()?, self.backend.database.identity());
+        let is_elsewhere = |mark: &&Mark| {
+            let is_ours = self.families[family].tables.iter().any(|table| table.name == mark.table);
+            is_ours && mark.backend_id != backend.id && mark.backend != backend.label
+        };
+        // A refresh from the first would lift the mark, with the second's rows still missing.
+        if let Some(mark) = marks.iter().find(is_elsewhere) {
+            return Err(Error::refused(format!(
+                "{} is aged into {}, and can have one backend only",
+                mark.table, mark.backend
+            ))
+            .remedy(
+                "Bring its rows back from there by refresh. If the backend has only moved, remove the mark by hand.",
+            ));
+        }
         for table in
             self.families[family].tables.iter().filter(|table| !marks.iter().any(|mark| mark.table == table.name))
         {

@@ -76,6 +76,7 @@ pub(crate) fn resolve(
     let spared = spared::spare(&spec.dataset.spared, (&mut rule, &families), database, connection, &schema)?;
     let zone = spec.rule.zone()?;
     let owners = resolve_owners(&spec.dataset.owners, &schema, database, &zone)?;
+    spared::check_files_go_too(spec, &families, &schema)?;
     let mut threshold = None;
     if let Some(owner) = owners.first() {
         families.iter_mut().for_each(|family| family.file_columns = owner.columns());

@@ -1,7 +1,7 @@
-//! The rows that the age-off must leave to a policy that archives them.
+//! What a job must leave to the policy that archives it.
 
 use rowsweep_core::words::counted;
-use rowsweep_core::{Cause, Condition, Error, Family, JobSpec, Result, Rule, RuleSpec, Schema, Selection};
+use rowsweep_core::{Action, Cause, Condition, Error, Family, JobSpec, Result, Rule, RuleSpec, Schema, Selection};
 use rowsweep_db::{Database, Transaction};
 
 use super::select;
@@ -23,7 +23,7 @@ pub(super) fn spare(
     schema: &Schema,
 ) -> Result<Vec<Spared>> {
     let (whole, mut spared) = (rule.clone(), Vec::new());
-    for (policy, spec) in policies {
+    for (policy, spec) in policies.iter().filter(|(_, spec)| schema.find_table(&spec.table).is_ok()) {
         let r#where = spec.rule.r#where.clone();
         let mut timeless = JobSpec {
             rule: RuleSpec {
@@ -41,7 +41,9 @@ pub(super) fn spare(
             families.iter().flat_map(|family| &family.tables).map(|table| table.name.clone()).collect::<Vec<_>>()
         };
         let meets = |own: &_| tables(&their_families).iter().any(|other| schema.overlap(own, other));
-        let condition = match theirs.table.name == rule.table.name {
+        let takes_own_kind =
+            families.iter().flat_map(|family| &family.links).any(|link| link.follows() && link.member == Some(0));
+        let condition = match theirs.table.name == rule.table.name && !takes_own_kind {
             true => theirs.due(&theirs.table).filter,
             // Which of its families a row of ours is in, or takes a row from, is not ours to judge.
             false if tables(families).iter().any(meets) => Condition::TRUE,
@@ -53,6 +55,21 @@ pub(super) fn spare(
         spared.push(Spared { policy: policy.clone(), rows });
     }
     Ok(spared)
+}
+
+/// Refuses to archive rows without their files, where those would then be pruned as orphans.
+pub(super) fn check_files_go_too(spec: &JobSpec, families: &[Family], schema: &Schema) -> Result<()> {
+    let fileless = || families.iter().flat_map(|family| &family.tables[spec.dataset.owners.len().min(1)..]);
+    let is_at_stake = |(_, name): &&(String, String)| {
+        matches!(spec.action, Action::Move | Action::Copy | Action::Age)
+            && schema.find_table(name).is_ok_and(|named| fileless().any(|own| schema.overlap(&own.name, &named.name)))
+    };
+    spec.dataset.pruned.iter().find(is_at_stake).map_or(Ok(()), |(policy, table)| {
+        Err(Error::refused(format!(
+            "this would keep rows of {table} without their files, and the policy {policy} would then remove those"
+        ))
+        .remedy(format!("Archive them by a policy of their own dataset, and `keep` {table} out of other families. Or disable {policy}.")))
+    })
 }
 
 impl Spared {

@@ -30,6 +30,8 @@ pub(super) struct KeyChecks<'a> {
     /// Whether a row may be deleted that others refer to, until the end.
     defers: bool,
     relations: Vec<Relation>,
+    /// Those with a column that is not loaded, and so takes its default.
+    defaulted: Vec<Relation>,
     /// By a place among `relations`.
     pending: HashMap<(usize, Duty), Spool<Key>>,
 }
@@ -42,6 +44,7 @@ impl<'a> KeyChecks<'a> {
             are_ours: protocol == Protocol::KeysOff,
             defers,
             relations: Vec::new(),
+            defaulted: Vec::new(),
             pending: HashMap::new(),
         }
     }
@@ -72,7 +75,10 @@ impl<'a> KeyChecks<'a> {
         let names = if duty == Duty::Needed { &key.child_columns } else { &key.parent_columns };
         let places: Option<Vec<usize>> =
             names.iter().map(|name| columns.iter().position(|column| column.name == *name)).collect();
-        let Some(places) = places else { return Ok(()) };
+        let Some(places) = places else {
+            self.defaulted.extend((duty == Duty::Needed && !self.defaulted.contains(key)).then(|| key.clone()));
+            return Ok(());
+        };
         let at = self.relations.iter().position(|known| known == key).unwrap_or_else(|| {
             self.relations.push(key.clone());
             self.relations.len() - 1
@@ -147,6 +153,13 @@ impl<'a> KeyChecks<'a> {
     }
 
     pub fn finish(mut self, session: &mut dyn Session) -> Result<()> {
+        for key in std::mem::take(&mut self.defaulted) {
+            let child = self.table(&key.child)?;
+            let columns = child.columns_named(&key.child_columns);
+            session.read(&Query::new(Selection::new(child, Condition::TRUE), &columns), &mut |rows| {
+                self.note(&key, Duty::Needed, &rows, &columns)
+            })?;
+        }
         for ((at, duty), mut values) in std::mem::take(&mut self.pending) {
             let (key, parent) = (&self.relations[at], self.table(&self.relations[at].parent)?);
             while !values.is_empty() {

@@ -161,6 +161,10 @@ impl Loader<'_, '_> {
     /// Inserts the rows whose key is free, and overwrites those that differ.
     fn merge(&mut self, chunk: &Chunk, keys: &mut Grouper) -> Result<()> {
         let Destination { table, pairing, key, .. } = self.destination;
+        if (0..chunk.rows.len()).any(|row| chunk.rows.has_null(row, key)) {
+            return Err(Error::refused(format!("a row has NULL in the key of {}, so it could come twice", table.name))
+                .remedy("Give it a key, or leave it out by --where."));
+        }
         let (mut found, mut key_hashes) = (vec![None; chunk.rows.len()], pairing.hashes(&chunk.rows, key));
         for start in (0..found.len()).step_by(KEYS_AT_ONCE) {
             let wanted: Vec<Key> =

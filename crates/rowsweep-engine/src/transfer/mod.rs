@@ -122,6 +122,13 @@ struct Homecoming {
     veil: Option<Veil>,
 }
 
+impl Homecoming {
+    /// The frontend is the newer, and may have rows that are nowhere else.
+    fn only_adds(&self, is_refresh: bool) -> bool {
+        self.veil.is_some() || is_refresh && !self.marks.is_empty()
+    }
+}
+
 impl Transfer {
     pub fn deletes(&self) -> bool {
         self.is_refresh || self.legs.iter().any(|leg| !leg.spec.delete.is_empty())
@@ -152,6 +159,13 @@ impl Transfer {
         } else {
             reading.transact(&Transaction::reading(&[]), read)?
         };
+        if let Some(mark) = marks.iter().find(|mark| self.source_schema.table(&mark.table).is_none()) {
+            return Err(Error::refused(format!(
+                "{} has been aged, and may now be one of these tables by another name",
+                mark.table
+            ))
+            .remedy("Give it its name back. If it was dropped, remove its mark by hand."));
+        }
         marks.into_iter().find(at_stake).map_or(Ok(()), |mark| {
             Err(Error::refused(format!(
                 "{} has been aged since {}, so {} lacks rows that this would delete from the target",
@@ -180,7 +194,7 @@ impl Transfer {
     /// Tallies what it would load and delete.
     pub fn forecast(&self, control: &Control, tally: &Tally) -> Result<()> {
         let (mut reading, mut writing) = (self.pin_source(control)?, Connection::new(&*self.target, control)?);
-        let (schema, only_adds) = (writing.session.describe()?, self.homecoming(control)?.veil.is_some());
+        let (schema, only_adds) = (writing.session.describe()?, self.homecoming(control)?.only_adds(self.is_refresh));
         for leg in &self.legs {
             let loaded = leg.parts.iter().map(|part| reading.session.count(part)).sum::<Result<u64>>()?;
             let deleted = match schema.table(&leg.into) {
@@ -284,7 +298,8 @@ impl Transfer {
 
     fn attempt(&self, created: &[TableName], context: Context, is_committing: &mut bool) -> Result<()> {
         let Context { control, tally, auditor, .. } = context;
-        let Homecoming { marks, veil } = self.homecoming(control)?;
+        let homecoming = self.homecoming(control)?;
+        let (only_adds, Homecoming { marks, veil }) = (homecoming.only_adds(self.is_refresh), homecoming);
         // Otherwise a row that the frontend has just deleted would come back.
         if veil.is_some() && !self.target.wait_for(&*self.source, CATCH_UP)? {
             return Err(Error::refused("the backend is behind its frontend")
@@ -327,8 +342,7 @@ impl Transfer {
             let mut checks =
                 KeyChecks::new(&*self.target, &schema, protocol, self.is_refresh && protocol == Protocol::KeysOff);
             let (mut counts, mut deletions) = (vec![RowCounts::default(); tables.len()], Vec::new());
-            for (at, (leg, destination)) in
-                self.legs.iter().zip(&destinations).enumerate().rev().filter(|_| veil.is_none())
+            for (at, (leg, destination)) in self.legs.iter().zip(&destinations).enumerate().rev().filter(|_| !only_adds)
             {
                 let doomed = clear::doomed(leg, destination, (&mut *reading.session, session), control)?;
                 let keys;
@@ -339,12 +353,7 @@ impl Transfer {
             for (at, (leg, destination)) in self.legs.iter().zip(&destinations).enumerate() {
                 let is_unmarked = veil.is_some() && !marks.iter().any(|mark| mark.table == leg.into);
                 let may_insert = if is_unmarked { self.veil_for([leg].into_iter()).map(drop) } else { Ok(()) };
-                let manner = load::Manner {
-                    is_new: created.contains(&leg.into),
-                    only_adds: veil.is_some(),
-                    may_insert,
-                    expected,
-                };
+                let manner = load::Manner { is_new: created.contains(&leg.into), only_adds, may_insert, expected };
                 let loaded =
                     load::load(leg, destination, (&mut *reading.session, session), &mut checks, manner, context)?;
                 (counts[at].attempted, counts[at].loaded) = (loaded, loaded);

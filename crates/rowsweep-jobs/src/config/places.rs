@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use rowsweep_core::{Error, ErrorKind, Result};
 
-use super::{Checked, Config, Problem};
+use super::{Checked, Config, Problem, Settings};
 
 /// What to do with `${NAME}`.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -61,6 +61,11 @@ fn anchor(location: &mut String, folder: &Path) -> Result<()> {
     match path {
         "" => return Err(Error::usage("it is empty")),
         _ if path.contains("://") || path.starts_with("${") => {}
+        // It may be a login in another form, with its password.
+        _ if path.contains(['=', '@']) && !path.starts_with(['.', '/', '~']) => {
+            return Err(Error::usage("it is neither a URL nor a plain path")
+                .remedy("Write a URL, with ${NAME} for its password, or start the path with ./"));
+        }
         _ if path.contains('\\') => return Err(Error::usage("it has a backslash").remedy("Separate folders by /.")),
         _ => {
             let path = path
@@ -132,6 +137,24 @@ impl Config {
     pub(crate) fn database_at(&self, name: &str, references: References) -> Result<String> {
         let is_spelled_out = !self.databases.contains_key(name) && is_spelled_out(&[], name);
         references.apply(if is_spelled_out { name } else { &Self::named(&self.databases, "database", name)?.url })
+    }
+
+    /// Whether a policy's database is this one, however either is spelled. It may be, if that can't be found out.
+    pub(crate) fn may_work_in(&self, settings: &Settings, database: &str, references: References) -> bool {
+        let Some(Ok(own)) = settings.database.as_ref().map(|name| self.database_at(name, references)) else {
+            return true;
+        };
+        let both = [own.as_str(), database].map(|location| location.trim_start_matches("sqlite://"));
+        if references == References::Keep || both[0] == both[1] || both.iter().any(|own| !own.contains("://")) {
+            return real_root(both[0]) == real_root(both[1]);
+        }
+        match both.map(|url| rowsweep_db::parse_url(url, "path").ok()?.remove("path")) {
+            [Some(one), Some(other)] if one != other => false,
+            _ => match both.map(rowsweep_db::open) {
+                [Ok(one), Ok(other)] => one.identity().is(other.identity()),
+                _ => true,
+            },
+        }
     }
 
     /// As `database_at`, for a policy's `to`. A database can hold archive tables.

@@ -2,8 +2,8 @@
 
 use bytesize::ByteSize;
 use rowsweep_core::{
-    Action, ContentPath, DatasetSpec, DiskSpec, Error, ExpireSpec, FamilySpec, JobSpec, OwnerSpec, Pace, PruneSpec,
-    Result, RuleSpec, SnapshotSpec, ancestry,
+    Action, ContentPath, DatasetSpec, DiskSpec, Error, ExpireScope, ExpireSpec, FamilySpec, JobSpec, OwnerSpec, Pace,
+    PruneSpec, Result, RuleSpec, SnapshotSpec, ancestry,
 };
 
 use rowsweep_engine::TransferSpec;
@@ -26,6 +26,17 @@ impl Config {
     /// A policy's jobs, in order. Only an `expire` has several: one for each store.
     pub fn work(&self, policy: &Policy) -> Result<Vec<Work>> {
         Ok(self.resolve(policy, &self.all_policies()?, References::Expand)?)
+    }
+
+    /// For a sweep that is no policy's: the tables in its database whose files are pruned, each after its policy.
+    pub fn pruned(&self, database: &str) -> Result<Vec<(String, String)>> {
+        Ok(self.pruned_in(database, &self.all_policies()?, References::Expand))
+    }
+
+    fn pruned_in(&self, database: &str, all: &[Policy], references: References) -> Vec<(String, String)> {
+        let pruning = all.iter().filter(|policy| policy.enabled && policy.action == PolicyAction::Prune);
+        let here = pruning.filter(|policy| self.may_work_in(&policy.settings, database, references));
+        here.filter_map(|policy| Some((policy.name.clone(), policy.settings.table.clone()?))).collect()
     }
 
     pub(crate) fn resolve(&self, policy: &Policy, all: &[Policy], references: References) -> Checked<Vec<Work>> {
@@ -198,6 +209,10 @@ impl Resolver<'_> {
             min_bytes: all.min_bytes.as_ref().map(size).transpose()?,
             disk: all.disk_above.map(|percent| self.disk(percent, &owners[0])).transpose()?,
             owners,
+            pruned: self
+                .database()
+                .map(|own| self.config.pruned_in(&own, self.all, self.references))
+                .unwrap_or_default(),
             spared: if is_age_off { self.spared()? } else { Vec::new() },
         };
         let family = FamilySpec {
@@ -258,8 +273,8 @@ impl Resolver<'_> {
                 && (matches!(other.action, PolicyAction::Move | PolicyAction::Age)
                     || other.settings.deletion_mode.is_some())
         };
-        let is_here =
-            |other: &&Policy| self.written_database(&other.settings) == self.written_database(&self.policy.settings);
+        let database = self.database()?;
+        let is_here = |other: &&Policy| self.config.may_work_in(&other.settings, &database, self.references);
         let spec = |policy: &Policy| {
             Ok((policy.name.clone(), Resolver { policy, references: References::Keep, ..*self }.sweep(Action::Move)?))
         };
@@ -308,9 +323,10 @@ impl Resolver<'_> {
             owners.push(owner);
         }
         let stores = self.config.stores.keys().chain(self.all.iter().filter_map(|policy| policy.settings.to.as_ref()));
-        for store in
-            stores.filter_map(|name| self.config.store_at(name, self.references).ok()).map(|store| real_root(&store))
-        {
+        // A SQLite file is in the same danger.
+        let places = stores.chain(self.config.databases.keys()).chain(&self.policy.settings.database);
+        let places = places.filter_map(|name| self.config.store_at(name, self.references).ok());
+        for store in places.map(|place| real_root(place.trim_start_matches("sqlite://"))) {
             let is_inside = |content: &&ContentPath| {
                 let start = format!("{}/{}", content.root, content.template.prefix());
                 format!("{store}/").starts_with(&start) || ancestry(&content.root).any(|above| above == store)
@@ -318,7 +334,7 @@ impl Resolver<'_> {
             if let Some(content) = owners[0].content.iter().find(is_inside) {
                 return Err(self.policy.problem(
                     "content",
-                    Error::usage(format!("a row could own the store {store} as {content}"))
+                    Error::usage(format!("a row could own the store or database {store} as {content}"))
                         .remedy("Keep the two apart."),
                 ));
             }
@@ -332,7 +348,10 @@ impl Resolver<'_> {
         let spec = ExpireSpec {
             table: Some(self.needed(&all.table, "dataset, or table", "")?),
             rule,
-            dataset: Some(all.dataset.clone().unwrap_or_default()),
+            scope: all.dataset.clone().map_or(ExpireScope::Table, |name| ExpireScope::Dataset {
+                name,
+                is_whole_table: self.policy.levels[1].1.r#where.is_none(),
+            }),
         };
         let fills = |other: &&Policy| {
             own.to.is_none()

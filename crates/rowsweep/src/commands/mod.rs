@@ -37,16 +37,22 @@ fn look_up_names(command: &mut Command, terminal: &Terminal) -> Result<()> {
 
 fn dispatch(mut command: Command, terminal: &Terminal) -> Result<Outcome> {
     look_up_names(&mut command, terminal)?;
-    let sweep = |action: Action, args: Sweep, to| Work::Sweep { spec: args.spec(action), database: args.database, to };
+    let spec = |action: Action, args: &Sweep| {
+        let mut spec = args.spec(action);
+        terminal.config()?.pruned(&args.database).map(|pruned| spec.dataset.pruned = pruned).map(|()| spec)
+    };
+    let sweep = |action: Action, args: Sweep, to| {
+        spec(action, &args).map(|spec| Work::Sweep { spec, database: args.database, to })
+    };
     let archiving = |action: Action, ArchivingSweep { destination, sweep: args }| {
         sweep(action, args, Some(Destination { store: destination.to, adopt: destination.adopt }))
     };
     match command {
         Command::Demo { dir } => demo::run(dir, terminal),
-        Command::Plan(args) => job::preview(sweep(Action::Move, args, None), terminal),
-        Command::Move(args) => job::run(archiving(Action::Move, args), terminal),
-        Command::Copy(args) => job::run(archiving(Action::Copy, args), terminal),
-        Command::Purge(args) => job::run(sweep(Action::Purge, args, None), terminal),
+        Command::Plan(args) => job::preview(sweep(Action::Move, args, None)?, terminal),
+        Command::Move(args) => job::run(archiving(Action::Move, args)?, terminal),
+        Command::Copy(args) => job::run(archiving(Action::Copy, args)?, terminal),
+        Command::Purge(args) => job::run(sweep(Action::Purge, args, None)?, terminal),
         Command::DeleteSource { store, from, spec } => {
             job::run(Work::DeleteSource { store, database: from, spec }, terminal)
         }
@@ -57,7 +63,7 @@ fn dispatch(mut command: Command, terminal: &Terminal) -> Result<Outcome> {
         Command::Expire { store, spec } => job::run(Work::Expire { store, spec }, terminal),
         Command::Age { backend, setup: true, sweep } => setup::run(&sweep, &backend, terminal),
         Command::Age { backend, sweep, .. } => {
-            job::run(Work::Age { spec: sweep.spec(Action::Age), database: sweep.database, backend }, terminal)
+            job::run(Work::Age { spec: spec(Action::Age, &sweep)?, database: sweep.database, backend }, terminal)
         }
         Command::Sql(args) => sql::run(&args, terminal),
         Command::Snapshot { source, to, spec } => job::run(

@@ -270,7 +270,7 @@ fn a_frontend_that_cannot_replicate_just_compares_and_deletes() {
         world.run(&format!("refresh {} orders items --to DB --yes", backend.url())).exits(0).says("lifted");
         assert_eq!(
             (world.db.count("items"), world.run("show DB --json").json()["aged"].clone()),
-            (15, serde_json::json!([]))
+            (16, serde_json::json!([]))
         );
     }
 }
@@ -282,4 +282,23 @@ fn a_backend_that_would_lose_a_column_or_has_no_key_to_go_by_is_refused() {
     backend.execute(&format!("{SHOP} ALTER TABLE items DROP COLUMN qty; CREATE TABLE log (at date)"));
     world.run(&format!("age DB {OLD_ORDERS} --backend {} --yes", backend.url())).exits(1).says("no column qty");
     world.run(&format!("age DB log --all --backend {} --yes", backend.url())).exits(1).says("no key");
+}
+
+#[test]
+fn nothing_leads_to_the_loss_of_aged_rows_or_new_ones() {
+    let (world, backend, second) =
+        (World::new(Engine::Sqlite, SHOP), Database::new(Engine::Sqlite), Database::new(Engine::Sqlite));
+    [&backend, &second].iter().for_each(|database| database.execute(SHOP));
+    let age = |id: u32, backend: &str| world.run(&format!("age DB orders --where id={id} --backend {backend} --yes"));
+    std::fs::hard_link(world.db.url().trim_start_matches("sqlite://"), world.path("link.db")).unwrap();
+    age(1, "./link.db").exits(1).says("the frontend itself");
+    age(1, &backend.url()).exits(0);
+    age(2, &second.url()).exits(1).says("one backend only");
+
+    world.db.execute("ALTER TABLE items RENAME TO lines");
+    world.run(&format!("refresh DB lines --to {} --yes", backend.url())).exits(1).says("by another name");
+    world.db.execute("ALTER TABLE lines RENAME TO items; UPDATE orders SET note = 'new' WHERE id = 2");
+    world.db.execute("INSERT INTO orders VALUES (100, '2099-01-01', 'new')");
+    world.run(&format!("refresh {} orders items --to DB --yes", backend.url())).exits(0).says("lifted");
+    assert_eq!((world.db.count("orders"), world.db.ids("orders WHERE note = 'new'")), (9, "2 100".to_owned()));
 }

@@ -250,3 +250,37 @@ fn no_row_may_own_a_store_or_another_databases_files() {
         .exits(1)
         .says("another database");
 }
+
+#[test]
+fn a_file_that_a_staying_row_reaches_by_a_link_stays() {
+    let world = World::of_transfers(Engine::Sqlite);
+    world.db.execute(
+        "UPDATE transfer SET result = CASE id WHEN 1 THEN 'real/a' WHEN 7 THEN 'current/a' WHEN 2 THEN 'b' END",
+    );
+    ["results/real/a", "results/b"].iter().for_each(|name| world.put(name, name));
+    symlink("real", world.path("results/current")).unwrap();
+    world.apply_one(CONTENT, MOVE);
+    assert_eq!(world.run_policy("p").exits(0).files("shared"), 1);
+    assert!(world.path("results/real/a").exists() && !world.path("results/b").exists());
+}
+
+#[test]
+fn rows_do_not_leave_without_files_that_would_be_pruned() {
+    let world = World::of_transfers(Engine::Sqlite);
+    let steps = "[datasets.steps]\ndatabase = 'app'\ntable = 'step'\ncontent = [{ root = './results', path = '{id}', orphan_after = '7d' }]";
+    let file = format!("{DATASET}{steps}{}[policies.tidy]\ndataset = 'steps'\naction = 'prune'", policy("p", MOVE));
+    world.apply(&file.replace("action = 'prune'", "action = 'prune'\nenabled = false")).exits(0);
+    world.run("plan DB step --all").exits(0);
+    world.apply(&file).exits(1).says("step without their files");
+    world.apply(&file.replace(MOVE, "action = 'purge'\nall = true")).exits(0);
+    world.run("move DB step --all --to store --yes").exits(1).says("the policy tidy would then remove");
+    assert_eq!(world.db.count("step"), 7);
+}
+
+#[test]
+fn a_row_cannot_own_its_database() {
+    let world = World::of_transfers(Engine::Sqlite);
+    let file =
+        "[datasets.d]\ndatabase = './results/app.db'\ntable = 't'\ncontent = [{ root = './results', path = '{n}' }]";
+    world.apply(&format!("{file}\n[policies.p]\ndataset = 'd'\naction = 'purge'\nall = true")).says("a row could own");
+}

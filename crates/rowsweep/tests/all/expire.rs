@@ -111,3 +111,13 @@ fn a_killed_expiry_is_finished_by_the_next() {
         );
     }
 }
+
+#[test]
+fn a_dataset_that_is_part_of_its_table_expires_only_its_own_runs() {
+    let world = World::of_transfers(Engine::Sqlite);
+    world.move_("transfer --where \"flow = 'out'\"").exits(0);
+    world.apply_one("where = \"flow = 'in'\"\narchive = '0s'", MOVE);
+    world.run_policy("p").exits(0);
+    crate::support::wait_until(|| world.run_policy("transfers.expire").exits(0).rows("deleted") > 0);
+    assert_eq!(world.shown("transfer", "rows"), 2);
+}

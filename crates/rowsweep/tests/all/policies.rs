@@ -188,3 +188,38 @@ fn a_name_that_is_also_another_folder_is_refused() {
     world.put("cold/x", "");
     world.run("show cold").exits(2).says("./cold");
 }
+
+#[test]
+fn the_age_off_knows_its_database_by_any_name() {
+    for engine in [Engine::Sqlite, Engine::Postgres, Engine::MariaDb] {
+        let mut world = World::new(engine, TRANSFERS);
+        let (folder, name) = world.db.url().rsplit_once('/').map(|(a, b)| (a.to_owned(), b.to_owned())).unwrap();
+        let alias = if engine == Engine::Sqlite { folder + "/." } else { folder.replace("127.0.0.1", "localhost") };
+        world.variables.push(("ALIAS".into(), format!("{alias}/{name}")));
+        let moving =
+            "[policies.p]\naction = 'move'\nto = 'cold'\ndatabase = '${ALIAS}'\ntable = 'transfer'\nall = true";
+        world.apply(&format!("{DATASET}age_off = '1y'\n{moving}")).exits(0);
+        world.run_policy("transfers.age-off").exits(1).says("should have archived");
+        assert_eq!(world.db.count("transfer"), 7);
+    }
+}
+
+#[test]
+fn the_age_off_takes_no_row_by_way_of_its_parent() {
+    let world = World::new(Engine::Sqlite, &format!("{TRANSFERS} UPDATE transfer SET parent_id = 5 WHERE id = 7"));
+    world.apply_one("age_off = '1y'\nwith = ['transfer(parent_id)=transfer(id)']", MOVE);
+    world.run_policy("transfers.age-off").exits(1);
+    assert_eq!(world.db.count("transfer WHERE id = 7"), 1);
+}
+
+#[test]
+fn text_is_no_size_and_a_login_is_no_path() {
+    let world = World::new(Engine::Sqlite, &format!("{TRANSFERS} UPDATE transfer SET size = '' WHERE id = 1"));
+    world.apply_one("", "action = 'purge'\nafter_complete = '2d'\nmin_bytes = '10MB'");
+    world.run_policy("p").exits(0);
+    assert_eq!(world.db.ids("transfer"), "1 4 5 6 7");
+    for login in ["user=me password=hunter2", "me:hunter2@db/shop"] {
+        let ran = world.apply(&format!("databases.app.url = '{login}'")).says("neither a URL nor a plain path");
+        assert!(!ran.stderr.contains("hunter2"));
+    }
+}

@@ -214,3 +214,19 @@ fn a_snapshot_is_a_policy_too() {
     assert_eq!([(); 2].map(|()| world.run_policy("p").exits(0).rows("deleted")), [0, 2]);
     assert_eq!(target.query("SELECT site, id FROM o ORDER BY id"), ["a|1", "a|2"]);
 }
+
+#[test]
+fn what_a_sqlite_target_would_let_pass_is_caught() {
+    let origin = source("CREATE TABLE t (id text PRIMARY KEY, v); INSERT INTO t VALUES (NULL, 1)");
+    for (target, reason) in [
+        ("CREATE TABLE t (id text PRIMARY KEY, v AS (7))", "computes its column v"),
+        ("CREATE TABLE t (id text PRIMARY KEY, v); INSERT INTO t VALUES (NULL, 1)", "NULL in the key"),
+        ("CREATE TABLE p (id int PRIMARY KEY); CREATE TABLE t (id text, v, p int DEFAULT 7 REFERENCES p)", "no parent"),
+    ] {
+        World::new(Engine::Sqlite, target).snapshot(&origin, "t").exits(1).says(reason);
+    }
+    let world =
+        World::new(Engine::Sqlite, "CREATE TABLE t (id text, v); INSERT INTO t VALUES ('a', 5), ('b', 10), ('c', 9.5)");
+    world.snapshot(&origin, "t --where 'v = 0' --delete 'v < 9'").exits(0);
+    assert_eq!(world.db.ids("t"), "b c");
+}

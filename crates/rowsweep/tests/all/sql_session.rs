@@ -3,7 +3,7 @@
 use crate::support::pair::Pair;
 use crate::support::{Database, Engine, Ran, SHOP, World, on_engines};
 
-on_engines!([sqlite: Sqlite, postgres: Postgres, mariadb: MariaDb, mysql: MySql] only_deletes_and_reads_work, a_delete_needs_the_backends_receipt);
+on_engines!([sqlite: Sqlite, postgres: Postgres, mariadb: MariaDb, mysql: MySql] only_deletes_and_reads_work, a_delete_needs_the_backends_receipt, no_slip_makes_a_delete_replicate);
 
 /// One of `aging`'s scenes.
 pub fn behind_replication(pair: &Pair) {
@@ -126,6 +126,22 @@ fn a_delete_needs_the_backends_receipt(engine: Engine) {
         (sides.0.db.ids("orders"), sides.0.db.count("items"), sides.0.audit("--key 4").len()),
         ("2 4 5 8".to_owned(), 8, 0)
     );
+}
+
+fn no_slip_makes_a_delete_replicate(engine: Engine) {
+    let sides = Sides::new(engine, "");
+    // Only a delete that replicates can take this one.
+    sides.1.execute("UPDATE orders SET note = 'other' WHERE id = 2");
+    for (slip, reason) in [
+        ("SET TRANSACTION DELETE CAPTURE NONE; DELETE FROM orders WHERE id = 2; ROLLBACK", "the backend lacks"),
+        ("SET SESSION DELETE CAPTURE NONE", "deletes are refused"),
+        ("BEGIN; SET DELETE CAPTURE NONE; COMMIT AND CHAIN", "starts inside another"),
+        ("BEGIN; SET DELETE CAPTURE NONE; BEGIN", "starts inside another"),
+        ("SET DELETE CAPTURE NONE; DELETE FROM items USING items JOIN orders ON orders.id = 1", "WHERE EXISTS"),
+    ] {
+        sides.type_in(&format!("{slip}; DELETE FROM orders WHERE id = 2; COMMIT;")).exits(1).says(reason);
+        assert_eq!((sides.0.db.count("orders"), sides.0.db.count("items")), (8, 16), "{slip}");
+    }
 }
 
 #[test]
