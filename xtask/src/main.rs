@@ -28,8 +28,8 @@ enum Task {
         /// Only the tests whose names contain one of these
         filters: Vec<String>,
     },
-    /// Check the Python scripts' formatting, lints and types
-    LintPython,
+    /// Check the lints and types of the Python scripts and the console's JavaScript
+    LintScripts,
     /// Time rowsweep beside the ways that people do the same work by hand
     Bench(bench::Options),
 }
@@ -40,7 +40,7 @@ fn main() -> Result<()> {
     let postgres = || cli.postgres.clone().map_or_else(PostgresServer::usual, Ok);
     match &cli.task {
         Task::Test { filters } => test(&postgres()?, filters),
-        Task::LintPython => lint_python(),
+        Task::LintScripts => lint_scripts(),
         Task::Bench(options) => bench::run(options, &postgres()?),
     }
 }
@@ -72,10 +72,17 @@ fn test(postgres: &Path, filters: &[String]) -> Result<()> {
     ];
     let mut tests = cargo(&["test", "--locked", "--workspace", "--no-fail-fast", "--", "--test-threads=4"]);
     tests.args(filters).envs(addresses.map(|(server, address)| (format!("ROWSWEEP_TEST_{server}"), address)));
+    tests.env("ROWSWEEP_TEST_CHROMEDRIVER", tools::debian_program("chromedriver", "chromium-driver")?);
     run(tests.env("ROWSWEEP_TEST_POSTGRES_BIN", postgres).env("ROWSWEEP_TEST_PYTHON", python))
 }
 
-fn lint_python() -> Result<()> {
+fn lint_scripts() -> Result<()> {
+    let types = "--noEmit --strict --allowJs --target es2022 --module es2022";
+    for (package, program, flags) in [("oxlint@0.16", "oxlint", "--deny-warnings"), ("typescript@5", "tsc", types)] {
+        let (node, programs) = tools::npm(package)?;
+        let script = "crates/rowsweep-server/assets/console.js";
+        run(Command::new(node).arg(programs.join(program)).args(flags.split(' ')).arg(script))?;
+    }
     let python = tools::python()?;
     let module = |arguments: &str| run(Command::new(&python).arg("-m").args(arguments.split(' ')));
     module("ruff check --no-cache --line-length 120 xtask crates")?;

@@ -64,7 +64,8 @@ impl FromStr for FilterSpec {
         }
         let text = text.trim();
         let end = match text.strip_prefix('"') {
-            Some(quoted) => quoted.find('"').map(|at| at + 2),
+            // A quote inside the name is doubled.
+            Some(quoted) => quoted.replace("\"\"", "__").find('"').map(|at| at + 2),
             None => text.find(|c: char| c.is_whitespace() || "=!<>".contains(c)),
         };
         let (column, rest) = text.split_at(end.unwrap_or(text.len()));

@@ -26,6 +26,11 @@ pub fn counted(n: u64, noun: &str) -> String {
     format!("{} {noun}{ending}", number(n))
 }
 
+/// `1234567` as `1.2 MB`.
+pub fn size(bytes: u64) -> String {
+    bytesize::ByteSize(bytes).display().si().to_string()
+}
+
 /// The candidate that `typed` is most likely a misspelling of.
 pub fn nearest<T>(typed: &str, candidates: impl IntoIterator<Item = T>, name: impl Fn(&T) -> &str) -> Option<T> {
     let typed = typed.to_lowercase();

@@ -66,7 +66,7 @@ pub fn is_database(location: &str, create: bool) -> bool {
 }
 
 #[expect(deprecated, reason = "the alternative adds minutes to the build, for post-quantum key exchange")]
-fn tls_provider() -> rustls::crypto::CryptoProvider {
+pub fn tls_provider() -> rustls::crypto::CryptoProvider {
     rustls::crypto::ring::default_provider()
 }
 
@@ -141,6 +141,9 @@ pub trait Database: Send + Sync {
 
     /// Runs statements that this crate wrote for this engine, outside any transaction. Returns each row as text.
     fn administer(&self, statements: &str) -> Result<Vec<Vec<String>>>;
+
+    /// What each table takes on disk, with its indexes, as far as that is quick to find out.
+    fn sizes(&self) -> Result<Vec<(TableName, u64)>>;
 
     /// What a foreign key is called, if it has a name.
     fn key_name(&self, _key: &Relation) -> Option<String> {

@@ -1,6 +1,8 @@
 //! What `show` says of a database.
 
-use rowsweep_core::{Condition, Count, ErrorKind, Identity, Result, Selection, TableName};
+use std::collections::HashMap;
+
+use rowsweep_core::{Condition, Count, ErrorKind, Identity, Result, Schema, Selection, TableName};
 use rowsweep_db::{Database, Mark, Transaction};
 use serde::Serialize;
 
@@ -18,6 +20,8 @@ pub struct Inventory {
     pub tables: Vec<TableInventory>,
     /// The tables that no longer have all their rows.
     pub aged: Vec<Mark>,
+    #[serde(skip)]
+    pub schema: Schema,
 }
 
 #[derive(Debug, Clone, Serialize)]
@@ -27,6 +31,7 @@ pub struct TableInventory {
     /// `None` if this role can't read the table.
     #[serde(flatten)]
     pub count: Option<Count>,
+    pub bytes: Option<u64>,
     pub key: Vec<String>,
     pub referred_to_by: Vec<String>,
 }
@@ -34,7 +39,7 @@ pub struct TableInventory {
 pub fn inventory(database: &dyn Database, control: &Control) -> Result<Inventory> {
     let mut connection = Connection::new(database, control)?;
     let schema = connection.session.describe()?;
-    let mut tables = Vec::new();
+    let (mut tables, sizes) = (Vec::new(), HashMap::<_, _>::from_iter(database.sizes()?));
     for table in schema.tables.iter().filter(|table| {
         table.partition_of.is_none() && !["_rowsweep_aged", "_rowsweep_marker"].contains(&table.name.name.as_str())
     }) {
@@ -45,6 +50,7 @@ pub fn inventory(database: &dyn Database, control: &Control) -> Result<Inventory
         tables.push(TableInventory {
             name: table.name.clone(),
             count: count.transpose()?,
+            bytes: sizes.get(&table.name).copied(),
             key: table.key_columns().into_iter().map(|column| column.name).collect(),
             referred_to_by: schema.relations_to(&table.name).iter().map(ToString::to_string).collect(),
         });
@@ -53,5 +59,5 @@ pub fn inventory(database: &dyn Database, control: &Control) -> Result<Inventory
     // A user who may read only some tables can still look at those.
     let aged = marks(database, control)
         .or_else(|error| if error.kind == ErrorKind::Refused { Ok(Vec::new()) } else { Err(error) })?;
-    Ok(Inventory { database: database.identity().clone(), tables, aged })
+    Ok(Inventory { database: database.identity().clone(), tables, aged, schema })
 }

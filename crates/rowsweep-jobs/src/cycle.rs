@@ -101,13 +101,13 @@ impl<'a> Cycle<'a> {
         };
         match catalog.claim_policy(&self.policy.name).and_then(|claim| claim.ok_or_else(is_running)) {
             Ok(_claim) => self.run_claimed(runner, catalog, effort, approve, ended),
-            Err(error) => ended(self.tally().report(Err(error))),
+            Err(error) => ended(self.tally(runner).report(Err(error))),
         }
     }
 
-    fn tally(&self) -> Tally {
+    fn tally(&self, runner: Runner) -> Tally {
         let name = &self.policy.name;
-        Tally::new(Job { policy: Some(name.clone()), ..new_job(name, &self.policy.action.name(), None) })
+        runner.tally(Job { policy: Some(name.clone()), ..new_job(name, &self.policy.action.name(), None) })
     }
 
     pub(crate) fn run_claimed(
@@ -120,7 +120,7 @@ impl<'a> Cycle<'a> {
     ) {
         let orders = self.orders().unwrap_or_else(|error| {
             // Such as a variable that is not set. It is recorded, and mailed, like any failure.
-            let tally = self.tally();
+            let tally = self.tally(runner);
             ended(runner.record(catalog, &tally, |_| Err(error)).unwrap_or_else(|error| tally.report(Err(error))));
             Vec::new()
         });

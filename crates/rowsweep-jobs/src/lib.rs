@@ -13,7 +13,7 @@ mod runner;
 mod scheduler;
 
 pub use audit::{AuditEntry, AuditQuery, AuditVerification, Outcome};
-pub use catalog::{Catalog, JobQuery, JobRecord};
+pub use catalog::{Catalog, Credential, Day, JobQuery, JobRecord, Role, Total, User};
 pub use cycle::Cycle;
 pub use mail::{Mailer, tell_of_dead_jobs};
 pub use order::{Destination, Order, Preview, Work};

@@ -54,7 +54,12 @@ impl Runner<'_> {
 
     /// Fails if an enabled policy that is new or changed would be refused. One that can't be reached from here, or
     /// that is as it was, only gets a warning: it must not keep anybody from saving something else.
-    pub fn outlooks(&self, current: &Config, config: &Config) -> Checked<Vec<Outlook>> {
+    pub fn outlooks(
+        &self,
+        current: &Config,
+        config: &Config,
+        wanted: impl Fn(&Policy) -> bool,
+    ) -> Checked<Vec<Outlook>> {
         let (earlier, policies) = (current.all_policies().unwrap_or_default(), config.all_policies()?);
         let outlook = |policy: &Policy| {
             let (outlook, planned) = self.outlook(config, policy);
@@ -77,6 +82,6 @@ impl Runner<'_> {
             };
             planned.err().filter(is_fatal).map_or(Ok(outlook), |error| Err(policy.problem("", error)))
         };
-        policies.iter().map(outlook).collect()
+        policies.iter().filter(|policy| wanted(policy)).map(outlook).collect()
     }
 }

@@ -1,5 +1,6 @@
 //! The one way in which a job is run: prepared, shown, recorded, and audited.
 
+use std::sync::atomic::Ordering;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
@@ -22,18 +23,36 @@ pub type Approve<'a> = &'a mut dyn FnMut(Preview) -> Result<()>;
 pub struct Runner<'a> {
     pub control: &'a Control,
     pub filter: RowFilter,
+    /// Who asked for the jobs, if not the user of this process.
+    pub user: Option<&'a str>,
+    /// Hears of each job once the catalog has it.
+    pub started: &'a (dyn Fn(&Job) + Sync),
 }
 
 impl<'a> Runner<'a> {
     /// One that refuses a `where` on a store, which needs the query engine.
     pub fn new(control: &'a Control) -> Self {
-        Self { control, filter: |_, _, _, _| Err(Error::refused("this program has no query engine")) }
+        Self {
+            control,
+            user: None,
+            started: &|_| {},
+            filter: |_, _, _, _| Err(Error::refused("this program has no query engine")),
+        }
     }
 
     /// Shows what a job would do. It changes nothing, and records nothing.
     pub fn preview(&self, order: &Order, show: Approve) -> Result<()> {
         let (preparing, mut job) = (self.preparing(Effort::Thorough, true), order.job());
         order.prepare(&mut job, &preparing)?.show(&job, &preparing, show)
+    }
+
+    /// For a job that starts now.
+    pub fn tally(&self, job: Job) -> Tally {
+        Tally::new(Job {
+            started_at: Timestamp::now(),
+            created_by: self.user.map_or(job.created_by, str::to_owned),
+            ..job
+        })
     }
 
     fn preparing(&self, effort: Effort, is_dry_run: bool) -> Preparing<'_> {
@@ -52,7 +71,7 @@ impl<'a> Runner<'a> {
             Err(_) => Ok(()),
         };
         self.control.restart("");
-        let tally = Tally::new(Job { started_at: Timestamp::now(), ..job });
+        let tally = self.tally(job);
         let recorded =
             agreed.and_then(|()| self.record(catalog, &tally, |context| prepared?.execute(context, self.filter)));
         recorded.unwrap_or_else(|error| tally.report(Err(error)))
@@ -70,13 +89,16 @@ impl<'a> Runner<'a> {
         let save_progress = || {
             catalog.save_job(&JobRecord { report: tally.report_so_far(), progress: Some(control.progress()), attempts })
         };
+        catalog.take_cancellation(&job.id)?;
         save_progress()?;
+        (self.started)(job);
         let (running, ended) = mpsc::channel::<()>();
         let outcome = thread::scope(|scope| {
             scope.spawn(move || {
                 while ended.recv_timeout(SAVE_EVERY) == Err(RecvTimeoutError::Timeout) {
                     // The next one may do better, and the job's end is reported if it can't be saved.
                     let _ = save_progress();
+                    control.cancel.fetch_or(catalog.take_cancellation(&job.id).unwrap_or(false), Ordering::Relaxed);
                 }
             });
             let _running = running;

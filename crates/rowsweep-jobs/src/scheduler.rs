@@ -5,15 +5,15 @@ use std::thread::{self, ScopedJoinHandle};
 use std::time::Duration;
 
 use jiff::Timestamp;
-use rowsweep_core::words::{counted, printable};
-use rowsweep_core::{Report, Result, Status};
+use rowsweep_core::words::printable;
+use rowsweep_core::{Report, Result};
 use rowsweep_engine::{Control, Effort};
 use rowsweep_store::RowFilter;
 use serde_json::{Value, json};
 
 use crate::catalog::Turns;
 use crate::config::{Config, References};
-use crate::{Catalog, Cycle, JobQuery, Origin, Policy, Runner, tell_of_dead_jobs};
+use crate::{Catalog, Cycle, JobQuery, Origin, Policy, Runner, report, tell_of_dead_jobs};
 
 const TICK: Duration = Duration::from_millis(250);
 const MOST_AT_ONCE: usize = 4;
@@ -139,13 +139,13 @@ impl Scheduler<'_> {
             ..Cycle::new(config, policy)
         };
         cycle.run_claimed(
-            Runner { control, filter: self.filter },
+            Runner { filter: self.filter, ..Runner::new(control) },
             self.catalog,
             Effort::Glance,
             &mut |_| Ok(()),
             &mut |report| {
                 self.relay(control);
-                (self.log)(&summary(&report));
+                (self.log)(&report::summary(&report));
             },
         );
         // A run that the scheduler's end cut short has yet to happen.
@@ -156,22 +156,4 @@ impl Scheduler<'_> {
             let _ = self.stop.sleep(PAUSE);
         }
     }
-}
-
-fn summary(report: &Report) -> String {
-    let (job, rows) = (&report.job, report.rows);
-    let done = counted(rows.archived.max(rows.deleted).max(rows.stamped), "row");
-    let cause = report.errors.last().filter(|_| job.status != Status::Succeeded).map(|error| &error.message);
-    let remarks =
-        cause.into_iter().chain(report.notes.iter().filter(|note| note.code == "mail").map(|note| &note.message));
-    printable(
-        &format!(
-            "{} {}: {done} in {:.1} s{}",
-            job.name,
-            job.status.name(),
-            job.duration_seconds,
-            String::from_iter(remarks.map(|remark| format!(". {remark}")))
-        )
-        .replace('\n', ". "),
-    )
 }

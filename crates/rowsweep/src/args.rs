@@ -7,6 +7,9 @@ use rowsweep_core::{
     Status, Triggers,
 };
 
+use crate::commands::serve::{LISTEN, Serve};
+use crate::commands::users::UserCommand;
+
 const OVERVIEW: &str = "\
 Examples:
   rowsweep demo
@@ -55,6 +58,12 @@ pub enum Command {
     Demo {
         /// Keep the shop and its archive here [default: a temporary folder]
         dir: Option<PathBuf>,
+        /// Then open the web console on it
+        #[arg(long)]
+        serve: bool,
+        /// The console's address
+        #[arg(long, value_name = "ADDRESS", default_value = LISTEN)]
+        listen: String,
     },
     /// Show what a move would take, what would stay, and why
     #[command(after_help = "Examples:
@@ -212,9 +221,17 @@ Without --by, the age is the time since a row was archived. --where is in the SQ
         #[arg(long, requires = "policies")]
         force_cleanup: bool,
     },
-    /// Run the policies on their schedules, until stopped
-    #[command(after_help = "Examples:\n  rowsweep serve --catalog /var/lib/rowsweep/catalog.db")]
-    Serve,
+    /// Run the policies on their schedules, the web console and the API, until stopped
+    #[command(
+        after_help = "Examples:\n  rowsweep serve\n  rowsweep serve --listen 0.0.0.0:7420 --tls-cert cert.pem --tls-key key.pem"
+    )]
+    Serve(Serve),
+    /// Manage who may use the console and the API
+    #[command(
+        subcommand,
+        after_help = "Examples:\n  rowsweep user add dana --role operator\n  rowsweep user token dana"
+    )]
+    User(UserCommand),
     /// List jobs, newest first, with the progress of those that run
     #[command(after_help = "Examples:\n  rowsweep jobs\n  rowsweep jobs --status failed --json")]
     Jobs {

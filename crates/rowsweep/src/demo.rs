@@ -1,6 +1,7 @@
 //! Builds a SQLite shop, and runs the real commands on it.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io::Write;
 use std::path::PathBuf;
 
 use clap::Parser;
@@ -33,7 +34,21 @@ const STEPS: [(&str, &str, &str); 6] = [
     ("restore", "And it can all be put back.", "restore archive --to shop.db"),
 ];
 
-pub fn run(dir: Option<PathBuf>, terminal: &Terminal) -> Result<Outcome> {
+fn run_line(command: &str, terminal: &Terminal) -> Result<Outcome> {
+    let cli = Cli::try_parse_from(["rowsweep"].into_iter().chain(command.split(' ')))
+        .map_err(|error| Error::usage(error.to_string()))?;
+    Ok(commands::run(cli.command, &terminal.agreeing(CATALOG)))
+}
+
+fn serve(listen: &str, terminal: &Terminal) -> Result<Outcome> {
+    std::fs::File::create_new("warehouse.db")?;
+    std::fs::File::create_new("policies.toml")?.write_all(include_bytes!("demo_policies.toml"))?;
+    let applied = run_line("apply policies.toml", terminal)?;
+    if applied.exit == 0 { run_line(&format!("serve --listen {listen}"), terminal) } else { Ok(applied) }
+}
+
+/// With an address, it goes on to serve the console there.
+pub fn run(dir: Option<PathBuf>, listen: Option<String>, terminal: &Terminal) -> Result<Outcome> {
     if terminal.manner.dry_run {
         let commands = STEPS.map(|(_, _, command)| format!("rowsweep {command}\n"));
         return Ok(Outcome::done(commands.concat(), &json!({"commands": commands})));
@@ -51,12 +66,14 @@ pub fn run(dir: Option<PathBuf>, terminal: &Terminal) -> Result<Outcome> {
     let before = fingerprint().map_err(unbuildable)?;
     terminal.tell(&format!("# {SHOP} is a shop with four years of orders, {} rows in all.\n", number(before.0)));
 
+    if let Some(listen) = listen {
+        return serve(&listen, terminal);
+    }
+
     let mut results = serde_json::Map::new();
     for (name, purpose, command) in STEPS {
         terminal.tell(&format!("\n# {purpose}\n$ rowsweep {command}\n"));
-        let cli = Cli::try_parse_from(["rowsweep"].into_iter().chain(command.split(' ')))
-            .map_err(|error| Error::usage(error.to_string()))?;
-        let outcome = commands::run(cli.command, &terminal.agreeing(CATALOG));
+        let outcome = run_line(command, terminal)?;
         if outcome.exit != 0 {
             return Ok(outcome);
         }

@@ -141,6 +141,14 @@ impl Database for MySql {
         link.texts(statements).inspect(|_| *self.spare.lock() = Some(link))
     }
 
+    fn sizes(&self) -> Result<Vec<(TableName, u64)>> {
+        let rows = self.administer("SELECT TABLE_NAME, DATA_LENGTH + INDEX_LENGTH FROM information_schema.TABLES WHERE TABLE_SCHEMA = DATABASE()")?;
+        Ok(rows
+            .iter()
+            .map(|row| (TableName { schema: None, name: row[0].clone() }, row[1].parse().unwrap_or(0)))
+            .collect())
+    }
+
     fn key_name(&self, key: &Relation) -> Option<String> {
         readiness::key_name(self, key)
     }

@@ -123,6 +123,20 @@ impl Database for Postgres {
         link.texts(statements).inspect(|_| *self.spare.lock() = Some(link))
     }
 
+    fn sizes(&self) -> Result<Vec<(TableName, u64)>> {
+        // The catalog's own figures need no lock, which a table that is being altered would make us wait for.
+        let rows = self.administer(
+            "SELECT nspname, whole.relname, sum(CASE WHEN EXISTS (SELECT FROM pg_locks WHERE relation = c.oid AND mode = 'AccessExclusiveLock')
+                    THEN c.relpages * 8192::int8 ELSE pg_total_relation_size(c.oid) END)
+             FROM pg_class c JOIN pg_class whole ON whole.oid = coalesce(pg_partition_root(c.oid), c.oid) JOIN pg_namespace n ON n.oid = whole.relnamespace
+             WHERE c.relkind = 'r' AND nspname !~ '^pg_' GROUP BY 1, 2",
+        )?;
+        Ok(rows
+            .iter()
+            .map(|row| (TableName { schema: Some(row[0].clone()), name: row[1].clone() }, row[2].parse().unwrap_or(0)))
+            .collect())
+    }
+
     fn key_name(&self, key: &Relation) -> Option<String> {
         let (child, parent, column) = (regclass(&key.child), regclass(&key.parent), string(key.child_columns.first()?));
         let sql = format!(

@@ -122,6 +122,20 @@ impl Database for Sqlite {
         Lexer(&SQLiteDialect {})
     }
 
+    /// It takes reading every page, so a large file has none.
+    fn sizes(&self) -> Result<Vec<(TableName, u64)>> {
+        let sql = "SELECT tbl_name, sum(pgsize) FROM dbstat('main', 1) JOIN sqlite_schema USING (name) GROUP BY 1";
+        let size = |row: &rusqlite::Row| {
+            Ok((TableName { schema: None, name: row.get(0)? }, row.get::<_, i64>(1)?.unsigned_abs()))
+        };
+        let read = || connect(&self.path)?.prepare(sql)?.query_map([], size)?.collect::<rusqlite::Result<_>>();
+        if self.path.metadata().is_ok_and(|file| file.len() < 1 << 30) {
+            read().map_err(classify)
+        } else {
+            Ok(Vec::new())
+        }
+    }
+
     fn administer(&self, _statements: &str) -> Result<Vec<Vec<String>>> {
         Err(Error::refused("SQLite has no replication to set up"))
     }

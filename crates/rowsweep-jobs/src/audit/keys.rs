@@ -52,10 +52,10 @@ impl Keys {
         postcard::from_bytes(&bytes).map_err(io::Error::other)
     }
 
-    pub fn texts(self) -> Vec<String> {
+    pub fn texts(self, most: usize) -> Vec<String> {
         match self {
-            Self::Steps(steps) => numbers(&steps).map(|number| number.to_string()).collect(),
-            Self::Texts(texts) => texts,
+            Self::Steps(steps) => numbers(&steps).take(most).map(|number| number.to_string()).collect(),
+            Self::Texts(texts) => texts.into_iter().take(most).collect(),
         }
     }
 

@@ -122,6 +122,10 @@ pub struct AuditQuery {
     pub job: Option<String>,
     pub since: Option<Timestamp>,
     pub until: Option<Timestamp>,
+    /// Only those before the entry of this number.
+    pub before: Option<u64>,
+    /// The most keys to give of one entry.
+    pub most_keys: Option<usize>,
     pub limit: usize,
 }
 
@@ -135,7 +139,7 @@ impl Catalog {
             "SELECT *, {} AS committed FROM audit WHERE kind = '{DELETE}' AND NOT {} AND {}
              AND (?2 IS NULL OR table_name = ?2 COLLATE NOCASE OR 'public.' || table_name = ?2 COLLATE NOCASE)
              AND (?3 IS NULL OR job = ?3 OR job = (SELECT id FROM jobs WHERE name = ?3))
-             AND (?4 IS NULL OR at >= ?4) AND (?5 IS NULL OR at < ?5) ORDER BY entry DESC",
+             AND (?4 IS NULL OR at >= ?4) AND (?5 IS NULL OR at < ?5) AND entry < ?6 ORDER BY entry DESC",
             has(COMMITTED),
             has(ROLLED_BACK),
             if query.policy.is_some() { "policy = ?1" } else { "TRUE" }
@@ -143,7 +147,14 @@ impl Catalog {
         let [since, until] = [query.since, query.until].map(|end| end.map(Timestamp::as_microsecond));
         self.read(|catalog| {
             let (mut statement, mut entries) = (catalog.prepare(&sql)?, Vec::new());
-            let mut rows = statement.query(params![query.policy, query.table, query.job, since, until])?;
+            let mut rows = statement.query(params![
+                query.policy,
+                query.table,
+                query.job,
+                since,
+                until,
+                query.before.map_or(i64::MAX, |entry| entry.min(i64::MAX as u64) as i64)
+            ])?;
             while entries.len() < query.limit
                 && let Some(row) = rows.next()?
             {
@@ -152,7 +163,7 @@ impl Catalog {
                 let keys =
                     keys.map_err(|error| rusqlite::Error::FromSqlConversionFailure(14, Type::Blob, error.into()))?;
                 let keys = match &query.key {
-                    None => keys.map(Keys::texts),
+                    None => keys.map(|keys| keys.texts(query.most_keys.unwrap_or(usize::MAX))),
                     Some(typed) => match keys.and_then(|keys| keys.find(typed)) {
                         Some(found) => Some(vec![found]),
                         None => continue,

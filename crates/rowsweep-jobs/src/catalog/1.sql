@@ -9,12 +9,16 @@ CREATE TABLE jobs (
   attempts INTEGER NOT NULL,
   -- Both are JSON. While the job runs, they are its state so far.
   progress TEXT,
-  report TEXT NOT NULL
+  report TEXT NOT NULL,
+  ended_at INTEGER,
+  archived INTEGER NOT NULL,
+  deleted INTEGER NOT NULL
 ) STRICT;
-CREATE INDEX jobs_by_time ON jobs (started_at);
+CREATE INDEX jobs_by_time ON jobs (started_at, id, archived, deleted);
+CREATE INDEX jobs_by_end ON jobs (ended_at);
 CREATE INDEX jobs_by_name ON jobs (name);
-CREATE INDEX jobs_by_policy ON jobs (policy, started_at);
-CREATE INDEX jobs_by_status ON jobs (status, started_at);
+CREATE INDEX jobs_by_policy ON jobs (policy, started_at, id);
+CREATE INDEX jobs_by_status ON jobs (status, started_at, id, archived, deleted);
 
 CREATE TABLE audit (
   entry INTEGER PRIMARY KEY,
@@ -54,3 +58,8 @@ CREATE TABLE turns (policy TEXT PRIMARY KEY, schedule TEXT NOT NULL, since INTEG
 -- What a job leaves for a later one, such as the files that have yet to be removed.
 CREATE TABLE notes (number INTEGER PRIMARY KEY AUTOINCREMENT, topic TEXT NOT NULL, note BLOB NOT NULL) STRICT;
 CREATE INDEX notes_by_topic ON notes (topic);
+
+CREATE TABLE users (name TEXT PRIMARY KEY, role TEXT NOT NULL, password_hash TEXT) STRICT;
+
+-- Sessions, tokens and sign-in links, each known only by its hash.
+CREATE TABLE credentials (hash BLOB PRIMARY KEY, kind TEXT NOT NULL, user_name TEXT NOT NULL, expires_at INTEGER NOT NULL) STRICT;

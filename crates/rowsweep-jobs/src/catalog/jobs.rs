@@ -3,10 +3,11 @@
 use jiff::{SignedDuration, Timestamp};
 use rowsweep_core::{Error, Job, Report, ReportError, Result, Status};
 use rowsweep_engine::{Notebook, Progress};
+use rowsweep_store::Summary;
 use rusqlite::types::Type;
 use rusqlite::{OptionalExtension, Row, params};
 use serde::de::DeserializeOwned;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{Catalog, Write};
 
@@ -23,10 +24,22 @@ pub struct JobRecord {
     pub attempts: u32,
 }
 
+impl JobRecord {
+    /// As a list has it.
+    pub fn to_value(&self) -> Value {
+        let mut job = json!(self.report.job);
+        (job["attempts"], job["rows"], job["progress"]) =
+            (json!(self.attempts), json!(self.report.rows), json!(self.progress));
+        job
+    }
+}
+
 #[derive(Debug, Clone, Default)]
 pub struct JobQuery {
     pub status: Option<Status>,
     pub policy: Option<String>,
+    /// Only those that are older than the job of this id.
+    pub after: Option<String>,
     pub limit: u32,
 }
 
@@ -47,7 +60,7 @@ impl Catalog {
     }
 
     pub(crate) fn save_job(&self, record: &JobRecord) -> Result<()> {
-        let Job { id, name, policy, status, started_at, .. } = &record.report.job;
+        let Job { id, name, policy, status, started_at, ended_at, .. } = &record.report.job;
         let progress = record.progress.as_ref().map(|progress| json!(progress).to_string());
         let values = params![
             id,
@@ -57,11 +70,14 @@ impl Catalog {
             started_at.as_microsecond(),
             record.attempts,
             progress,
-            json!(record.report).to_string()
+            json!(record.report).to_string(),
+            ended_at.map(Timestamp::as_microsecond),
+            record.report.rows.archived as i64,
+            record.report.rows.deleted as i64
         ];
         self.write(Write::Light, |catalog| {
             catalog
-                .prepare_cached("INSERT OR REPLACE INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?)")?
+                .prepare_cached("INSERT OR REPLACE INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?
                 .execute(values)
                 .map(drop)
         })
@@ -91,14 +107,48 @@ impl Catalog {
     fn jobs_as_saved(&self, query: &JobQuery) -> Result<Vec<JobRecord>> {
         let status = if query.status.is_some() { "status = ?1" } else { "TRUE" };
         let policy = if query.policy.is_some() { "policy = ?2" } else { "TRUE" };
-        let sql = format!("{RECORD} WHERE {status} AND {policy} ORDER BY started_at DESC LIMIT ?3");
-        let values = params![query.status.map(Status::name), query.policy, query.limit];
+        let after = if query.after.is_some() {
+            "(started_at, id) < (SELECT started_at, id FROM jobs WHERE id = ?4)"
+        } else {
+            "?4 IS NULL"
+        };
+        let sql =
+            format!("{RECORD} WHERE {status} AND {policy} AND {after} ORDER BY started_at DESC, id DESC LIMIT ?3");
+        let values = params![query.status.map(Status::name), query.policy, query.limit, query.after];
         self.read(|catalog| catalog.prepare(&sql)?.query_map(values, record)?.collect())
+    }
+
+    /// A store can't know that a process died, and the catalog that recorded its job can.
+    pub fn correct(&self, summary: &mut Summary) {
+        for run in &mut summary.runs {
+            let jobs =
+                [(Some(&run.id), Some(&mut run.status)), (run.deletion_job.as_ref(), run.deletion_status.as_mut())];
+            for (job, status) in jobs.into_iter().filter_map(|(job, status)| job.zip(status)) {
+                if *status == Status::Running
+                    && self.job(job).is_ok_and(|record| record.report.job.status == Status::Failed)
+                {
+                    *status = Status::Failed;
+                }
+            }
+        }
+    }
+
+    /// Has a job end cleanly, whichever process runs it.
+    pub fn cancel_job(&self, id: &str) -> Result<()> {
+        self.add(&format!("cancel {id}"), b"").map(drop)
+    }
+
+    /// Whether somebody has asked for that since the last call.
+    pub(crate) fn take_cancellation(&self, id: &str) -> Result<bool> {
+        let asked = self.list(&format!("cancel {id}"))?;
+        asked.iter().try_for_each(|&number| self.remove(number)).map(|()| !asked.is_empty())
     }
 
     /// Fails the jobs that seem to run, and whose process is gone.
     fn mark_dead_jobs(&self) -> Result<()> {
-        for seen in self.jobs_as_saved(&JobQuery { status: Some(Status::Running), policy: None, limit: u32::MAX })? {
+        for seen in
+            self.jobs_as_saved(&JobQuery { status: Some(Status::Running), limit: u32::MAX, ..JobQuery::default() })?
+        {
             let Some(_claim) = self.claim_job(&seen.report.job.id)? else { continue };
             // It may have ended just before we claimed it.
             let still =

@@ -1,8 +1,10 @@
 //! The catalog: one SQLite file that needs no set-up, and that any number of processes share.
 
+mod figures;
 mod jobs;
 mod notes;
 mod policies;
+mod users;
 
 use std::fs::{DirBuilder, OpenOptions};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
@@ -16,8 +18,10 @@ use rowsweep_core::{Error, ErrorKind, Result};
 use rowsweep_db::FileLock;
 use rusqlite::{Connection, ErrorCode, Transaction, TransactionBehavior};
 
+pub use self::figures::{Day, Total};
 pub use self::jobs::{JobQuery, JobRecord};
 pub(crate) use self::policies::Turns;
+pub use self::users::{Credential, Role, User};
 
 /// "rswp", by which a catalog is told from any other SQLite file.
 const APPLICATION_ID: i32 = 0x7273_7770;
@@ -77,6 +81,11 @@ impl Catalog {
             .remedy("Upgrade rowsweep.")),
             Format::Current => Ok(Self { path: real_path, connection: Mutex::new(connection) }),
         }
+    }
+
+    /// Another connection, which does not wait for this one.
+    pub fn reopen(&self) -> Result<Self> {
+        Self::open(&self.path)
     }
 
     /// Shows that this process is at work on something, unless a living one already is.

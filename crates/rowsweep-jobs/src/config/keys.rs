@@ -39,28 +39,35 @@ impl Level {
     }
 }
 
+impl PolicyAction {
+    pub const ALL: [Self; 8] =
+        [Self::Move, Self::Copy, Self::Purge, Self::PurgeContent, Self::Expire, Self::Prune, Self::Age, Self::Snapshot];
+
+    pub fn heeds(self, key: &str) -> bool {
+        use PolicyAction::{Age, Copy, Expire, Move, Prune, Purge, PurgeContent, Snapshot};
+        match key {
+            "dataset" | "action" | "enabled" | "database" | "table" | "frequency" | "schedule" | "timezone"
+            | "window" => true,
+            "max_orphan_percent" => self == Prune,
+            "to" => matches!(self, Move | Copy | Expire | Snapshot),
+            "backend" => self == Age,
+            "into" | "delete" | "set" => self == Snapshot,
+            "where" | "triggers" => self != Prune,
+            "archival" => self == Move,
+            "archive" => self == Expire,
+            "deletion_mode" => self == Copy,
+            "disk_above" | "disk_path" => self == PurgeContent,
+            "live" | "flow" | "min_bytes" | "with" | "keep" | "with_all" => {
+                matches!(self, Move | Copy | Age | Purge | PurgeContent)
+            }
+            _ => !matches!(self, Prune | Snapshot),
+        }
+    }
+}
+
 /// A key of a policy's own that its action would ignore. Whoever wrote it expects something that won't happen.
 pub(crate) fn foreign_key(policy: &Settings, action: PolicyAction) -> Option<String> {
-    use PolicyAction::{Age, Copy, Expire, Move, Prune, Purge, PurgeContent, Snapshot};
-    let applies = |key: &str| match key {
-        "dataset" | "action" | "enabled" | "database" | "table" | "frequency" | "schedule" | "timezone" | "window" => {
-            true
-        }
-        "max_orphan_percent" => action == Prune,
-        "to" => matches!(action, Move | Copy | Expire | Snapshot),
-        "backend" => action == Age,
-        "into" | "delete" | "set" => action == Snapshot,
-        "where" | "triggers" => action != Prune,
-        "archival" => action == Move,
-        "archive" => action == Expire,
-        "deletion_mode" => action == Copy,
-        "disk_above" | "disk_path" => action == PurgeContent,
-        "live" | "flow" | "min_bytes" | "with" | "keep" | "with_all" => {
-            matches!(action, Move | Copy | Age | Purge | PurgeContent)
-        }
-        _ => !matches!(action, Prune | Snapshot),
-    };
-    stated(policy).as_object()?.keys().find(|key| !applies(key)).cloned()
+    stated(policy).as_object()?.keys().find(|key| !action.heeds(key)).cloned()
 }
 
 fn all_keys() -> Vec<String> {

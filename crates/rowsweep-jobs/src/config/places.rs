@@ -1,10 +1,12 @@
 //! URLs and paths in the configuration: their `${NAME}` references, their secrets, and what they are relative to.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use rowsweep_core::{Error, ErrorKind, Result};
 
-use super::{Checked, Config, Problem, Settings};
+use super::{Checked, Config, PolicyAction, Problem, Settings};
+use crate::Policy;
 
 /// What to do with `${NAME}`.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -163,6 +165,47 @@ impl Config {
             true => self.database_at(name, references),
             false => references.apply(&Self::named(&self.stores, "store", name)?.url),
         }
+    }
+
+    /// Every database that the file names, or with `are_stores` every store, each as it is called there.
+    pub fn place_names(&self, are_stores: bool) -> BTreeSet<String> {
+        let used =
+            self.all_policies().unwrap_or_default().into_iter().flat_map(|Policy { settings, action, .. }| {
+                match are_stores {
+                    true => {
+                        vec![settings.to.filter(|_| {
+                            matches!(action, PolicyAction::Move | PolicyAction::Copy | PolicyAction::Expire)
+                        })]
+                    }
+                    false => vec![
+                        settings.database,
+                        settings.backend,
+                        settings.to.filter(|_| action == PolicyAction::Snapshot),
+                    ],
+                }
+            });
+        (if are_stores { &self.stores } else { &self.databases }).keys().cloned().chain(used.flatten()).collect()
+    }
+
+    /// The URL or the path of one of those. `None` for any other name, so that nobody can bring a place of their own.
+    pub fn place(&self, name: &str, is_store: bool) -> Option<Result<String>> {
+        let locate = || {
+            if is_store { self.store_at(name, References::Expand) } else { self.database_at(name, References::Expand) }
+        };
+        self.place_names(is_store).contains(name).then(locate)
+    }
+
+    /// The folders whose volumes fill up: content roots, stores and SQLite files.
+    pub fn folders(&self) -> BTreeSet<String> {
+        let roots = self.datasets.values().flat_map(|dataset| {
+            dataset.content.iter().flatten().map(|content| &content.root).chain(&dataset.disk_path)
+        });
+        let places = self.stores.values().chain(self.databases.values()).map(|place| &place.url);
+        roots
+            .chain(places)
+            .filter_map(|location| References::Expand.apply(location).ok())
+            .filter(|location| !location.contains("://"))
+            .collect()
     }
 
     /// What a command's argument stands for: a name from here, or else itself.

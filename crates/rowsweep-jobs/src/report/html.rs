@@ -2,11 +2,12 @@
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use rowsweep_core::Report;
+use rowsweep_core::words::counted;
 
 use super::{Cell, Section, label, remarks, sections};
 
 pub fn html(report: &Report) -> String {
-    let (job, remarks) = (&report.job, remarks(report));
+    let job = &report.job;
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -19,20 +20,46 @@ pub fn html(report: &Report) -> String {
             }
             body {
                 h1 { (job.name) " " span.status.(job.status.name()) { (job.status.name()) } }
-                @for section in sections(report) {
-                    section { h2 { (section.title) } (body(&section)) }
-                }
-                @if !remarks.is_empty() {
-                    section { h2 { "Notes" } ul { @for remark in remarks { li { (remark) } } } }
-                }
+                (markup(report))
             }
         }
     };
     page.into_string() + "\n"
 }
 
+/// The four sections, and any notes.
+pub fn markup(report: &Report) -> Markup {
+    let ([first @ .., errors], remarks) = (sections(report), remarks(report));
+    let by_table = errors.records.chunk_by(|a, b| a[0].for_people() == b[0].for_people());
+    html! {
+        @for section in first { section { h2 { (section.title) } (body(&section)) } }
+        section {
+            h2 { (errors.title) }
+            @if errors.records.is_empty() { p { "None." } }
+            @for records in by_table {
+                @let table = Some(records[0][0].for_people()).filter(|table| !table.is_empty()).unwrap_or("The job".to_owned());
+                details {
+                    summary { (table) " · " (counted(records.len() as u64, "error")) }
+                    (grid(&errors.names[1..], &records.iter().map(|record| &record[1..]).collect::<Vec<_>>()))
+                }
+            }
+        }
+        @if !remarks.is_empty() { section { h2 { "Notes" } ul { @for remark in remarks { li { (remark) } } } } }
+    }
+}
+
+fn shown(cell: &Cell) -> String {
+    Some(cell.for_people()).filter(|text| !text.is_empty()).unwrap_or("–".to_owned())
+}
+
+fn grid(names: &[&str], records: &[&[Cell]]) -> Markup {
+    html! { div.wide { table {
+        thead { tr { @for (name, cell) in names.iter().zip(records[0]) { th.number[cell.is_number()] scope="col" { (label(name)) } } } }
+        tbody { @for record in records { tr { @for cell in *record { td.number[cell.is_number()] { (shown(cell)) } } } } }
+    } } }
+}
+
 fn body(section: &Section) -> Markup {
-    let shown = |cell: &Cell| Some(cell.for_people()).filter(|text| !text.is_empty()).unwrap_or("–".to_owned());
     html! {
         @match &section.records[..] {
             [] => p { "None." },
@@ -41,14 +68,7 @@ fn body(section: &Section) -> Markup {
                     div { dt { (label(name)) } dd { (shown(cell)) } }
                 }
             },
-            records => div.wide { table {
-                thead { tr { @for (name, cell) in section.names.iter().zip(&records[0]) {
-                    th.number[cell.is_number()] scope="col" { (label(name)) }
-                } } }
-                tbody { @for record in records {
-                    tr { @for cell in record { td.number[cell.is_number()] { (shown(cell)) } } }
-                } }
-            } },
+            records => (grid(&section.names, &records.iter().map(Vec::as_slice).collect::<Vec<_>>())),
         }
     }
 }

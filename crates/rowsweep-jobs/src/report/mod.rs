@@ -3,10 +3,10 @@
 mod html;
 
 use jiff::Timestamp;
-use rowsweep_core::words::{columns, number, printable, spreadsheet_text};
-use rowsweep_core::{FileCounts, Report, RowCounts};
+use rowsweep_core::words::{columns, counted, number, printable, spreadsheet_text};
+use rowsweep_core::{FileCounts, Report, RowCounts, Status};
 
-pub use self::html::html;
+pub use self::html::{html, markup};
 
 enum Cell {
     Text(String),
@@ -213,4 +213,23 @@ pub fn csv(report: &Report) -> String {
         }
     }
     String::from_utf8_lossy(&csv.into_inner().unwrap_or_default()).into_owned()
+}
+
+/// One line, for a log.
+pub fn summary(report: &Report) -> String {
+    let (job, rows) = (&report.job, report.rows);
+    let done = counted(rows.archived.max(rows.deleted).max(rows.stamped), "row");
+    let cause = report.errors.last().filter(|_| job.status != Status::Succeeded).map(|error| &error.message);
+    let remarks =
+        cause.into_iter().chain(report.notes.iter().filter(|note| note.code == "mail").map(|note| &note.message));
+    printable(
+        &format!(
+            "{} {}: {done} in {:.1} s{}",
+            job.name,
+            job.status.name(),
+            job.duration_seconds,
+            String::from_iter(remarks.map(|remark| format!(". {remark}")))
+        )
+        .replace('\n', ". "),
+    )
 }

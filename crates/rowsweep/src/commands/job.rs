@@ -10,7 +10,7 @@ use crate::render;
 use crate::terminal::{Measure, Terminal};
 
 pub fn runner(terminal: &Terminal) -> Runner<'_> {
-    Runner { control: &terminal.control, filter: ROW_FILTER }
+    Runner { filter: ROW_FILTER, ..Runner::new(&terminal.control) }
 }
 
 fn shown(preview: &Preview) -> Outcome {

@@ -4,9 +4,11 @@ mod job;
 mod policies;
 mod query;
 mod records;
+pub mod serve;
 mod setup;
 mod sql;
 mod store;
+pub mod users;
 
 use clap::CommandFactory;
 use rowsweep_core::{Action, Result, SnapshotSpec};
@@ -48,7 +50,7 @@ fn dispatch(mut command: Command, terminal: &Terminal) -> Result<Outcome> {
         sweep(action, args, Some(Destination { store: destination.to, adopt: destination.adopt }))
     };
     match command {
-        Command::Demo { dir } => demo::run(dir, terminal),
+        Command::Demo { dir, serve, listen } => demo::run(dir, serve.then_some(listen), terminal),
         Command::Plan(args) => job::preview(sweep(Action::Move, args, None)?, terminal),
         Command::Move(args) => job::run(archiving(Action::Move, args)?, terminal),
         Command::Copy(args) => job::run(archiving(Action::Copy, args)?, terminal),
@@ -79,8 +81,11 @@ fn dispatch(mut command: Command, terminal: &Terminal) -> Result<Outcome> {
         Command::Export { schema } => policies::export(schema, terminal),
         Command::Policies => policies::list(terminal),
         Command::Run { policies, force_cleanup } => policies::run(&policies, force_cleanup, terminal),
-        Command::Serve => policies::serve(terminal),
-        Command::Jobs { status, policy, limit } => records::jobs(&JobQuery { status, policy, limit }, terminal),
+        Command::Serve(args) => serve::run(args, terminal),
+        Command::User(command) => users::run(command, terminal),
+        Command::Jobs { status, policy, limit } => {
+            records::jobs(&JobQuery { status, policy, limit, after: None }, terminal)
+        }
         Command::Report { job, format } => records::report(&job, format, terminal),
         Command::Audit(args) => records::audit(args, terminal),
         Command::Completions { shell } => {

@@ -2,15 +2,12 @@
 
 use std::path::Path;
 
-use jiff::Timestamp;
-use rowsweep_core::words::counted;
 use rowsweep_core::{Error, Result};
 use rowsweep_jobs::config::{Document, changes, json_schema};
-use rowsweep_jobs::{Cycle, Policy, Preview, Scheduler, Standing, standings, tell_of_dead_jobs};
+use rowsweep_jobs::{Cycle, Policy, Preview, Standing, standings, tell_of_dead_jobs};
 use serde_json::{Value, json};
 
 use super::job::{approve, effort, preview_order, runner};
-use super::query::ROW_FILTER;
 use crate::outcome::Outcome;
 use crate::render;
 use crate::terminal::{Measure, Terminal};
@@ -19,7 +16,8 @@ pub fn apply(file: &Path, dataset: Option<&str>, terminal: &Terminal) -> Result<
     let (document, current) = (Document::read(file)?, terminal.config()?);
     let proposal = document.propose(&current, dataset)?;
     terminal.control.restart("planning");
-    let outlooks = terminal.with_progress(Measure::Rows, || runner(terminal).outlooks(&current, &proposal.config));
+    let outlooks =
+        terminal.with_progress(Measure::Rows, || runner(terminal).outlooks(&current, &proposal.config, |_| true));
     let (outlooks, changes) =
         (outlooks.map_err(|problem| document.locate(problem))?, changes(&current, &proposal.config));
     let mut text = render::proposal(&changes, &outlooks, &proposal.notes);
@@ -105,23 +103,4 @@ pub fn run(names: &[String], force_cleanup: bool, terminal: &Terminal) -> Result
         results.into_iter().map(|(result, _)| result).collect();
     let text = if policies.is_empty() { "No policy is enabled.\n".to_owned() } else { String::new() };
     Ok(Outcome { exit, ..Outcome::done(text, &result) })
-}
-
-pub fn serve(terminal: &Terminal) -> Result<Outcome> {
-    if terminal.manner.dry_run {
-        return list(terminal);
-    }
-    let catalog = terminal.catalog()?;
-    let log = |line: &str| {
-        terminal.warn(&if line.starts_with("AUDIT") {
-            line.to_owned()
-        } else {
-            format!("{:.3} {line}", Timestamp::now())
-        })
-    };
-    let enabled = catalog.config()?.all_policies().map_err(Error::from)?.iter().filter(|policy| policy.enabled).count();
-    log(&format!("the scheduler has started, with {} enabled", counted(enabled as u64, "policy")));
-    Scheduler { catalog: &catalog, filter: ROW_FILTER, stop: &terminal.control, log: &log }.run();
-    log("the scheduler has stopped");
-    Ok(Outcome::done(String::new(), &Value::Null))
 }

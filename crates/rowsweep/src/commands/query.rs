@@ -1,9 +1,9 @@
 //! SQL on a store. A build without the `query` feature refuses it.
 
 #[cfg(feature = "query")]
-pub use self::with::{ROW_FILTER, run};
+pub use self::with::{ROW_FILTER, for_server, run};
 #[cfg(not(feature = "query"))]
-pub use self::without::{ROW_FILTER, run};
+pub use self::without::{ROW_FILTER, for_server, run};
 
 #[cfg(feature = "query")]
 mod with {
@@ -15,6 +15,7 @@ mod with {
     use rowsweep_core::words::counted;
     use rowsweep_core::{Error, Result};
     use rowsweep_query::Format;
+    use rowsweep_server::QueryRequest;
     use rowsweep_store::{RowFilter, Store};
     use serde_json::json;
 
@@ -63,6 +64,16 @@ mod with {
         ))
     }
 
+    pub fn for_server(store: &Arc<Store>, request: &QueryRequest, out: &mut (dyn Write + Send)) -> Result<u64> {
+        let &QueryRequest { sql, format, most_memory, check } = request;
+        let format = match format {
+            "csv" => Format::Csv,
+            "parquet" => Format::Parquet,
+            _ => Format::Json,
+        };
+        rowsweep_query::query(store, &rowsweep_query::Query { sql, format, most_memory, check }, out)
+    }
+
     /// A query that fails leaves any earlier file as it was.
     fn write_whole(path: &Path, write: impl FnOnce(&mut (dyn Write + Send)) -> Result<u64>) -> Result<u64> {
         let unwritable =
@@ -101,8 +112,12 @@ mod with {
 
 #[cfg(not(feature = "query"))]
 mod without {
+    use std::io::Write;
+    use std::sync::Arc;
+
     use rowsweep_core::{Error, Result};
-    use rowsweep_store::RowFilter;
+    use rowsweep_server::QueryRequest;
+    use rowsweep_store::{RowFilter, Store};
 
     use crate::args::Query;
     use crate::outcome::Outcome;
@@ -111,6 +126,10 @@ mod without {
     pub const ROW_FILTER: RowFilter = |_, _, _, _| Err(missing());
 
     pub fn run(_args: &Query, _terminal: &Terminal) -> Result<Outcome> {
+        Err(missing())
+    }
+
+    pub fn for_server(_: &Arc<Store>, _: &QueryRequest, _: &mut (dyn Write + Send)) -> Result<u64> {
         Err(missing())
     }
 

@@ -12,14 +12,9 @@ use crate::terminal::Terminal;
 
 pub fn jobs(query: &JobQuery, terminal: &Terminal) -> Result<Outcome> {
     let records = terminal.existing_catalog()?.map(|catalog| catalog.jobs(query)).transpose()?.unwrap_or_default();
-    let listed = |JobRecord { report, progress, attempts }: &JobRecord| {
-        let mut job = json!(report.job);
-        (job["attempts"], job["rows"], job["progress"]) = (json!(attempts), json!(report.rows), json!(progress));
-        job
-    };
     Ok(Outcome::done(
         render::jobs(&records, query.limit),
-        &json!({"jobs": records.iter().map(listed).collect::<Vec<Value>>()}),
+        &json!({"jobs": records.iter().map(JobRecord::to_value).collect::<Vec<Value>>()}),
     ))
 }
 
@@ -37,7 +32,16 @@ pub fn report(job: &str, format: ReportFormat, terminal: &Terminal) -> Result<Ou
 pub fn audit(args: Audit, terminal: &Terminal) -> Result<Outcome> {
     let instant = |text: Option<String>| text.map(|text| parse_instant(text.trim(), &TimeZone::UTC)).transpose();
     let Audit { key, policy, table, job, limit, .. } = args;
-    let query = AuditQuery { key, policy, table, job, limit, since: instant(args.since)?, until: instant(args.until)? };
+    let query = AuditQuery {
+        key,
+        policy,
+        table,
+        job,
+        limit,
+        since: instant(args.since)?,
+        until: instant(args.until)?,
+        ..AuditQuery::default()
+    };
     let catalog = terminal.required_catalog()?;
     if args.verify {
         let verification = catalog.verify_audit(args.expect.as_deref())?;

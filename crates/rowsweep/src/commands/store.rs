@@ -1,6 +1,6 @@
 //! Looking at a store, or a database.
 
-use rowsweep_core::{Error, ErrorKind, Result, Status};
+use rowsweep_core::{Error, ErrorKind, Result};
 use rowsweep_engine::medium;
 use rowsweep_store::Store;
 use serde_json::json;
@@ -15,18 +15,7 @@ pub fn show(location: &str, terminal: &Terminal) -> Result<Outcome> {
         return Ok(Outcome::done(render::inventory(&inventory), &inventory));
     }
     let mut summary = Store::open(medium(location, false)?)?.summary()?;
-    // The store can't know that a process died, and the catalog that recorded its job can.
-    for run in &mut summary.runs {
-        let jobs = [(Some(&run.id), Some(&mut run.status)), (run.deletion_job.as_ref(), run.deletion_status.as_mut())];
-        for (job, status) in jobs.into_iter().filter_map(|(job, status)| job.zip(status)) {
-            if *status == Status::Running
-                && let Some(catalog) = terminal.existing_catalog()?
-                && catalog.job(job).is_ok_and(|record| record.report.job.status == Status::Failed)
-            {
-                *status = Status::Failed;
-            }
-        }
-    }
+    terminal.existing_catalog()?.iter().for_each(|catalog| catalog.correct(&mut summary));
     Ok(Outcome::done(render::summary(&summary), &summary))
 }
 

@@ -7,9 +7,8 @@ mod records;
 mod report;
 mod store;
 
-use bytesize::ByteSize;
 use rowsweep_core::Error;
-use rowsweep_core::words::columns;
+use rowsweep_core::words::{columns, size};
 
 pub use aging::{reply, setup};
 pub use plan::{plan, question};
@@ -22,10 +21,6 @@ pub use store::{comparison, inventory, summary, verification};
 pub fn error(error: &Error, changed: Option<&str>) -> String {
     let more = changed.into_iter().chain(error.remedy.as_deref()).map(|line| format!("\n  {line}"));
     format!("error: {}{}", error.message, String::from_iter(more))
-}
-
-fn size(bytes: u64) -> String {
-    ByteSize(bytes).display().si().to_string()
 }
 
 fn table(alignment: &str, titles: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {

@@ -89,6 +89,7 @@ fn help_has_examples_and_shells_have_completions() {
         "policies",
         "run",
         "serve",
+        "user",
     ] {
         world.run(&format!("{command} --help")).exits(0).says("Examples:");
     }

@@ -1,11 +1,13 @@
 //! The built binary against real databases. `cargo xtask test` starts them. One test binary saves link time.
 
 mod aging;
+mod api;
 mod audit;
 mod bad_input;
 mod cases;
 mod command_line;
 mod connections;
+mod console;
 mod content;
 mod copies;
 mod crashes;

@@ -10,7 +10,7 @@ fn jobs_of(world: &World, policy: &str, status: &str) -> usize {
 #[test]
 fn apply_takes_effect_at_once_and_a_failure_stops_no_other_policy() {
     let world = World::new(Engine::Postgres, TRANSFERS);
-    let server = world.start("serve", "");
+    let server = world.start("serve --listen 127.0.0.1:0", "");
     server.wait_for_error_output("started");
     let failing = "[policies.a]\ndatabase = '${UNSET}'\ntable = 't'\naction = 'purge'\nall = true";
     let file = |keys: &str| {
@@ -30,8 +30,8 @@ fn a_policy_never_overlaps_itself() {
     let world = World::new(Engine::Postgres, TRANSFERS);
     let clock = "[policies.clock]\ndatabase = 'app'\ntable = 'step'\naction = 'purge'\nwhere = 'id < 0'";
     world.apply(&format!("[defaults]\nfrequency = '1s'\n{DATASET}{clock}{}", policy("p", MOVE))).exits(0);
-    let mut first = world.start("serve", "after-end=print(held)").held();
-    let _second = world.start("serve", "");
+    let mut first = world.start("serve --listen 127.0.0.1:0", "after-end=print(held)").held();
+    let _second = world.start("serve --listen 127.0.0.1:0", "");
     let ticks = jobs_of(&world, "clock", "succeeded");
     wait_until(|| jobs_of(&world, "clock", "succeeded") >= ticks + 3);
     world.run_policy("p").exits(1).says("already running");
@@ -60,7 +60,7 @@ fn a_missed_run_happens_once_and_only_inside_its_window() {
     world.apply(&format!("{DATASET}{}", policies.concat())).exits(0);
     world.catalog().execute("UPDATE turns SET since = 0, last_run = 0 WHERE policy = 'missed'", []).unwrap();
     for ticks in [3, 6] {
-        let server = world.start("serve", "");
+        let server = world.start("serve --listen 127.0.0.1:0", "");
         wait_until(|| jobs_of(&world, "clock", "succeeded") >= ticks);
         server.signal("INT");
         server.wait().exits(0);
@@ -73,8 +73,8 @@ fn a_missed_run_happens_once_and_only_inside_its_window() {
 fn a_run_that_was_cut_short_happens_again() {
     let world = World::new(Engine::Sqlite, TRANSFERS);
     world.apply_one("", &format!("{MOVE}\nfrequency = '1 week'\nbatch_size = 1"));
-    world.start("serve", "after-commit=panic").wait().was_killed();
-    let _server = world.start("serve", "");
+    world.start("serve --listen 127.0.0.1:0", "after-commit=panic").wait().was_killed();
+    let _server = world.start("serve --listen 127.0.0.1:0", "");
     wait_until(|| jobs_of(&world, "p", "succeeded") == 1);
     assert_eq!((jobs_of(&world, "p", "failed"), world.db.count("transfer")), (1, 3));
 }

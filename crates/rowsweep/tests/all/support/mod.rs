@@ -1,8 +1,10 @@
+pub mod browser;
 mod database;
 pub mod pair;
 pub mod policies;
 mod process;
 pub mod proxy;
+pub mod server;
 
 use std::path::{Path, PathBuf};
 

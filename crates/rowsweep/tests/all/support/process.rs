@@ -58,13 +58,16 @@ impl Running {
         self.wait_for(1, text);
     }
 
-    fn wait_for(&self, output: usize, text: &str) {
+    /// What it has printed so far, to standard output (0) or error (1).
+    pub fn printed(&self, output: usize) -> String {
         use std::os::unix::fs::FileExt;
-        super::wait_until(|| {
-            let mut start = vec![0; 1 << 20];
-            let length = self.outputs[output].read_at(&mut start, 0).unwrap();
-            String::from_utf8_lossy(&start[..length]).contains(text)
-        });
+        let mut start = vec![0; 1 << 20];
+        let length = self.outputs[output].read_at(&mut start, 0).unwrap();
+        String::from_utf8_lossy(&start[..length]).into_owned()
+    }
+
+    fn wait_for(&self, output: usize, text: &str) {
+        super::wait_until(|| self.printed(output).contains(text));
     }
 
     pub fn wait(mut self) -> Ran {

@@ -1,0 +1,152 @@
+//! Archives: what they hold, SQL on them, and the jobs that start from them.
+
+use std::io::{self, Write};
+use std::sync::Arc;
+use std::time::Instant;
+
+use axum::http::StatusCode;
+use rowsweep_core::{Error, OnConflict, Triggers};
+use rowsweep_engine::medium;
+use rowsweep_store::{Store, Summary};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::Start;
+use crate::QueryRequest;
+use crate::call::{Answer, Call, Paging, Problem, download, ok};
+
+const MOST_RESULT_BYTES: usize = 64 << 20;
+
+pub(super) fn list(call: &Call) -> Answer {
+    ok(call.query::<Paging>()?.page(call.config()?.place_names(true).into_iter().map(|name| json!({"name": name})))?)
+}
+
+pub(super) fn get(call: &Call) -> Answer {
+    let mut summary = call
+        .look::<Option<Summary>>(call.param("archive"))?
+        .map_or(json!({"rows": 0, "bytes": 0, "tables": []}), |summary| json!(summary));
+    summary.as_object_mut().and_then(|fields| fields.remove("runs"));
+    summary["name"] = json!(call.param("archive"));
+    ok(summary)
+}
+
+pub(super) fn runs(call: &Call) -> Answer {
+    ok(call.query::<Paging>()?.page(
+        call.look::<Option<Summary>>(call.param("archive"))?.into_iter().flat_map(|summary| summary.runs).rev(),
+    )?)
+}
+
+pub(super) fn verify(call: &Call) -> Answer {
+    call.launch(&Start::Verify { archive: call.param("archive").to_owned() })
+}
+
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Restore {
+    /// A database's name. It is the archive's source unless given.
+    pub to: Option<String>,
+    pub run: Option<String>,
+    /// Only the rows of this table, with their families.
+    pub table: Option<String>,
+    /// Only those that match. This runs on the archive, and not in a database.
+    pub r#where: Option<String>,
+    pub on_conflict: Option<OnConflict>,
+    pub triggers: Option<Triggers>,
+}
+
+pub(super) fn restore(call: &Call) -> Answer {
+    call.launch(&Start::Restore { archive: call.param("archive").to_owned(), request: call.body()? })
+}
+
+#[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct DeleteSource {
+    /// A database's name. It is found by itself unless given.
+    pub from: Option<String>,
+    /// The most recent copy unless given.
+    pub run: Option<String>,
+    pub without_validation: bool,
+    pub triggers: Option<Triggers>,
+}
+
+pub(super) fn delete_source(call: &Call) -> Answer {
+    call.launch(&Start::DeleteSource { archive: call.param("archive").to_owned(), request: call.body()? })
+}
+
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Format {
+    Json,
+    Csv,
+    Parquet,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct Sql {
+    pub sql: String,
+    /// JSON unless given.
+    pub format: Option<Format>,
+}
+
+/// A result, up to its limits.
+pub(crate) struct Collected {
+    pub bytes: Vec<u8>,
+    lines_left: usize,
+    pub is_cut: bool,
+}
+
+impl Write for Collected {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let lines = bytes.iter().filter(|&&byte| byte == b'\n').count();
+        self.is_cut |= lines > self.lines_left || self.bytes.len() + bytes.len() > MOST_RESULT_BYTES;
+        if self.is_cut {
+            return Err(io::Error::other("it is too large"));
+        }
+        self.lines_left -= lines;
+        self.bytes.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+pub(crate) fn collect(call: &Call, archive: &str, sql: &str, format: &str, most_lines: usize) -> Answer<Collected> {
+    let (app, location, started) = (&call.app, call.place(archive, true)?, Instant::now());
+    let _turn = app
+        .queries
+        .try_acquire()
+        .map_err(|_| Problem::new(StatusCode::TOO_MANY_REQUESTS, "two queries are running already"))?;
+    let check = || match started.elapsed().as_secs() < app.query_seconds {
+        true => app.stop.check(),
+        false => Err(Error::refused(format!("the query took longer than {} s", app.query_seconds))
+            .remedy("Narrow it, or run `rowsweep query` on the host.")),
+    };
+    let (store, mut result) = (
+        Arc::new(Store::open(medium(&location, false)?)?),
+        Collected { bytes: Vec::new(), lines_left: most_lines, is_cut: false },
+    );
+    match (app.engine.query)(
+        &store,
+        &QueryRequest { sql, format, most_memory: app.query_memory, check: &check },
+        &mut result,
+    ) {
+        Err(error) if !result.is_cut => Err(error.into()),
+        _ => Ok(result),
+    }
+}
+
+pub(super) fn query(call: &Call, Sql { sql, format }: Sql) -> Answer {
+    let (ending, content_type) = match format.unwrap_or(Format::Json) {
+        Format::Json => ("json", "application/json"),
+        Format::Csv => ("csv", "text/csv; charset=utf-8"),
+        Format::Parquet => ("parquet", "application/vnd.apache.parquet"),
+    };
+    match collect(call, call.param("archive"), &sql, ending, usize::MAX)? {
+        Collected { is_cut: true, .. } => Err(Error::refused("the result is larger than 64 MB")
+            .remedy("Narrow it, or run `rowsweep query` on the host.")
+            .into()),
+        Collected { bytes, .. } => download(&format!("result.{ending}"), content_type, bytes),
+    }
+}

@@ -1,0 +1,48 @@
+//! What every request shares.
+
+use std::io::Write;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use rowsweep_core::Result;
+use rowsweep_engine::Control;
+use rowsweep_jobs::Catalog;
+use rowsweep_store::{RowFilter, Store};
+use tokio::sync::Semaphore;
+
+use crate::Log;
+use crate::access::Gate;
+use crate::launcher::Launcher;
+use crate::survey::Surveys;
+
+pub struct QueryRequest<'a> {
+    pub sql: &'a str,
+    /// `csv`, `json` or `parquet`.
+    pub format: &'a str,
+    pub most_memory: u64,
+    pub check: &'a (dyn Fn() -> Result<()> + Sync),
+}
+
+/// The binary brings it, so that this crate need not wait for its build.
+#[derive(Clone, Copy)]
+pub struct QueryEngine {
+    pub filter: RowFilter,
+    pub query: fn(&Arc<Store>, &QueryRequest, &mut (dyn Write + Send)) -> Result<u64>,
+}
+
+pub(crate) struct App {
+    /// For requests only. Jobs have connections of their own, so that no page waits for their writes.
+    pub catalog: Catalog,
+    pub engine: QueryEngine,
+    pub log: Log,
+    /// Cancelling it ends the server and its jobs.
+    pub stop: Arc<Control>,
+    pub gate: Gate,
+    pub launcher: Launcher,
+    pub surveys: Surveys,
+    /// Goes up whenever a page may have something new to show.
+    pub version: AtomicU64,
+    pub queries: Semaphore,
+    pub query_seconds: u64,
+    pub query_memory: u64,
+}

@@ -1,0 +1,138 @@
+//! The REST API, and who may use it.
+
+use serde_json::{Value, json};
+
+use crate::support::policies::{DATASET, MOVE, TRANSFERS, policy};
+use crate::support::server::{Server, request};
+use crate::support::{Engine, World, files_under, on_every_engine};
+
+on_every_engine!(requests_at_once_start_one_job_under_the_users_name);
+
+/// Only a request runs its policy.
+fn serving(engine: Engine, keys: &str, failpoints: &str) -> (World, Server) {
+    let mut world = World::new(engine, TRANSFERS);
+    world
+        .apply(&format!("defaults.schedule = '0 0 1 1 *'\n{DATASET}{}", policy("p", &format!("{MOVE}\n{keys}"))))
+        .exits(0);
+    let server = world.serve(failpoints);
+    (world, server)
+}
+
+fn token(world: &World, role: &str) -> String {
+    world.run(&format!("user add {role}-user --role {role}")).exits(0);
+    world.run(&format!("user token {role}-user")).exits(0).stdout.trim().to_owned()
+}
+
+fn requests_at_once_start_one_job_under_the_users_name(engine: Engine) {
+    let (world, mut server) = serving(engine, "", "after-commit=print(held)");
+    let operator = token(&world, "operator");
+    let replies = std::thread::scope(|scope| {
+        [(); 4]
+            .map(|()| scope.spawn(|| server.call_as(&operator, "POST ~/policies/p/run", Value::Null)))
+            .map(|thread| thread.join().unwrap())
+    });
+    assert_eq!(replies.iter().map(|reply| reply.status).sum::<u16>(), 202 + 3 * 200);
+    server.process.release();
+    let jobs = server.get("~/jobs")["items"].take();
+    assert_eq!((jobs.as_array().unwrap().len(), server.outcome(&jobs[0])), (1, json!("succeeded")));
+    assert_eq!(
+        (world.db.ids("transfer"), &server.get("~/audit?key=3")["items"][0]["user"]),
+        ("5 6 7".to_owned(), &json!("operator-user"))
+    );
+    let overview = server.get("~/overview");
+    assert_eq!((&overview["archived"][0]["rows"], &overview["live"][0]["problem"]), (&json!(8), &Value::Null));
+    assert!(overview["live"][0]["bytes"].as_u64() > Some(0));
+    assert!(server.call("GET /metrics", Value::Null).text.contains("rowsweep_jobs{status=\"succeeded\"} 1"));
+}
+
+#[test]
+fn every_operation_needs_a_caller_and_every_change_a_role() {
+    let (world, server) = serving(Engine::Sqlite, "", "");
+    let (viewer, operator, document) =
+        (token(&world, "viewer"), token(&world, "operator"), server.get("~/openapi.json"));
+    for (path, methods) in document["paths"].as_object().unwrap().iter().filter(|(path, _)| *path != "/healthz") {
+        for method in methods.as_object().unwrap().keys() {
+            let route = format!("{} {}", method.to_uppercase(), path.replace(['{', '}'], ""));
+            let refused = server.call_as("wrong", &route, Value::Null);
+            assert_eq!(
+                (refused.status, refused.headers["content-type"].as_bytes()),
+                (401, &b"application/problem+json"[..]),
+                "{route}"
+            );
+            let is_viewers =
+                method == "get" && !path.contains("users") || path.ends_with("query") || path.contains("/me/");
+            assert!(is_viewers || server.call_as(&viewer, &route, Value::Null).status == 403, "{route}");
+        }
+    }
+    let add = |token: &str, more: Value| {
+        let mut settings = json!({"dataset": "transfers", "action": "copy", "to": "cold", "after_create": "1y"});
+        settings.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+        server.call_as(token, "POST ~/policies", json!({"name": "q", "settings": settings})).status
+    };
+    let admin = token(&world, "admin");
+    assert_eq!(
+        [
+            add(&operator, json!({"where": "id = 1"})),
+            add(&operator, json!({"with": ["step where id = 1"]})),
+            add(&admin, json!({"to": "./elsewhere"}))
+        ],
+        [403; 3]
+    );
+    assert_eq!(add(&admin, json!({"where": "id = 1"})), 201);
+    server.call("POST ~/archives/.%2Fstore/verify", Value::Null).is(404);
+    world.run("user remove viewer-user").exits(0);
+    server.call_as(&viewer, "GET ~/jobs", Value::Null).is(401);
+    let holds_token = |bytes: &[u8]| bytes.windows(admin.len()).any(|part| part == admin.as_bytes());
+    assert!(!files_under(&world.path("")).iter().any(|file| holds_token(&std::fs::read(file).unwrap_or_default())));
+    assert!(!holds_token(server.process.printed(1).as_bytes()));
+    world.run("serve --listen 0.0.0.0:0").exits(1).says("--tls-cert");
+}
+
+#[test]
+fn a_link_works_once_and_a_session_needs_its_csrf_token() {
+    let (_world, server) = serving(Engine::Sqlite, "", "");
+    let follow = || request(&server.link, "GET ", &[], "");
+    let cookie = follow().headers["set-cookie"].to_str().unwrap().to_owned();
+    assert!(cookie.contains("HttpOnly") && cookie.contains("SameSite=Strict") && follow().status == 401);
+    let cookie = ("Cookie", cookie.split(';').next().unwrap());
+    let page = request(&server.url, "GET /account", &[cookie], "");
+    assert!(page.headers["content-security-policy"].to_str().unwrap().starts_with("default-src 'none'"));
+    let csrf = page.text.split_once("name=\"csrf\" content=\"").unwrap().1.split('"').next().unwrap();
+    let set = |csrf| {
+        request(
+            &server.url,
+            "PUT /api/v1/me/password",
+            &[cookie, ("X-CSRF-Token", csrf)],
+            r#"{"password": "long-enough-to-pass"}"#,
+        )
+        .status
+    };
+    assert_eq!([set("00"), set(csrf)], [403, 200]);
+    let sign_in =
+        |password| request(&server.url, "POST /sign-in", &[], &format!("name=admin&password={password}")).status;
+    assert_eq!(
+        ["long-enough-to-pass", "1", "2", "3", "4", "5", "long-enough-to-pass"].map(sign_in),
+        [303, 401, 401, 401, 401, 401, 429]
+    );
+    assert_eq!(request(&server.url, "GET /jobs", &[], "").headers["location"], "/sign-in");
+}
+
+#[test]
+fn a_job_is_cancelled_and_one_whose_server_died_is_marked_and_retried() {
+    let (mut world, server) = serving(Engine::Sqlite, "batch_size = 1\nmax_rate = 1", "");
+    let path = |job: &Value, what: &str| format!("POST ~/jobs/{}/{what}", job["id"].as_str().unwrap());
+    let first = server.call("POST ~/policies/p/run", Value::Null).is(202);
+    server.call(&path(&first, "cancel"), Value::Null).is(202);
+    assert_eq!(server.outcome(&first), "cancelled");
+    server.process.kill();
+
+    let server = world.serve("before-commit=print(held)");
+    let second = server.call(&path(&first, "retry"), Value::Null).is(202);
+    server.process.held().kill();
+    let server = world.serve("");
+    assert_eq!(server.outcome(&second), "failed");
+    assert_eq!(server.outcome(&server.call(&path(&second, "retry"), Value::Null).is(202)), "succeeded");
+    assert_eq!((world.db.ids("transfer"), world.shown("transfer", "rows")), ("5 6 7".to_owned(), 4));
+    let page = server.get("~/jobs?limit=2");
+    assert_eq!(server.get(&format!("~/jobs?cursor={}", page["next"].as_str().unwrap()))["items"][0]["id"], first["id"]);
+}

@@ -1,0 +1,116 @@
+//! The console's flows, in a browser.
+
+use crate::support::browser::Browser;
+use crate::support::server::Server;
+use crate::support::{Database, Engine, SHOP, World, on_engines};
+
+on_engines!([postgres: Postgres, mariadb: MariaDb] a_copy_is_signed_off_deleted_and_restored);
+
+const DIALOG: &str = "//dialog[@open]";
+/// The first is the whole archive's.
+const MENU: &str = "//header";
+
+/// Only a click runs its policy.
+fn open(world: &mut World, more: &str) -> (Server, Browser) {
+    let file = format!(
+        "databases.'<i>app'.url = '${{TEST_DATABASE}}'\nstores.'<i>cold'.url = '${{TEST_STORE}}'\ndefaults.schedule = '0 0 1 1 *'\n{more}
+         [datasets.'<i>orders']\ndatabase = '<i>app'\ntable = 'orders'\ncreated = 'placed'
+         [policies.'<i>copy']\ndataset = '<i>orders'\naction = 'copy'\nto = '<i>cold'\nafter_create = '1y'"
+    );
+    world.apply(&file).exits(0);
+    let server = world.serve("");
+    let browser = Browser::open(&server.link);
+    (server, browser)
+}
+
+fn a_copy_is_signed_off_deleted_and_restored(engine: Engine) {
+    let mut world = World::new(engine, &format!("{SHOP} UPDATE orders SET note = '<i>note'"));
+    let (_server, browser) = open(&mut world, "");
+    browser.sees("Nothing has failed").sees("<i>app").sees("24 rows");
+    browser.press("//nav", "Delete Policies").press("//table", "Run").agree().sees("<i>copy-copy-").sees("succeeded");
+
+    world.db.execute("UPDATE items SET qty = 9 WHERE id = 10");
+    browser
+        .press("//nav", "Archives")
+        .press(MENU, "⋯")
+        .press(MENU, "Delete source data")
+        .sees("Archive: <i>cold")
+        .sees("can't be undone");
+    assert_eq!(browser.script("return document.querySelector('dialog[open] [type=checkbox]').checked"), false);
+    browser.press(DIALOG, "Delete").sees("delete-src").press("//main", "items ·").sees("Download report");
+    assert_eq!(world.db.count("orders"), 8);
+    world.db.execute("UPDATE items SET qty = 1 WHERE id = 10");
+    browser.press("//nav", "Jobs").press("//table", "Retry").sees("Download report").sees("succeeded");
+    assert_eq!(world.db.ids("orders"), "7 8");
+
+    browser.press("//nav", "Audit").fill("key", "3").press("//form", "Search").sees("by admin").sees("delete-source");
+    if cfg!(feature = "query") {
+        browser
+            .press("//nav", "Query")
+            .fill("sql", "SELECT note FROM orders")
+            .press("//form", "Run")
+            .sees("<i>note")
+            .sees("Download csv");
+    }
+    browser
+        .press("//nav", "Archives")
+        .press(&format!("{MENU}[.//small[contains(., 'already deleted')]]"), "⋯")
+        .sees("already deleted");
+    browser.press(MENU, "Verify").sees("The archive is sound");
+    browser
+        .press("//nav", "Archives")
+        .press(MENU, "⋯")
+        .press(MENU, "Restore")
+        .press(DIALOG, "Restore")
+        .sees("-restore-")
+        .sees("Download report");
+    crate::support::wait_until(|| world.db.count("items") == 16);
+}
+
+#[test]
+fn policies_properties_and_snapshots_are_edited() {
+    let (mut world, target) = (World::new(Engine::Sqlite, SHOP), Database::new(Engine::Sqlite));
+    target.execute(&format!(
+        "{SHOP} INSERT INTO orders VALUES (100, '2000-01-01', 'stale'), (101, '2000-01-01', 'kept')"
+    ));
+    let (server, browser) = open(&mut world, &format!("databases.target.url = '{}'", target.url()));
+    browser
+        .press("//nav", "Delete Policies")
+        .press("//main", "Add a policy")
+        .fill("name", "<i>new")
+        .fill("settings/action", "purge");
+    browser
+        .fill("settings/dataset", "<i>o")
+        .fill("settings/after_create", "1y")
+        .press("//form", "Count the rows")
+        .sees("would take 18 rows");
+    let row = "//tr[contains(., 'new')]";
+    browser
+        .press("//form", "Save")
+        .press(row, "Disable")
+        .press(row, "Enable")
+        .press(&format!("{row}[contains(., 'Disable')]"), "Edit");
+    browser.fill("settings/batch_size", "7").press("//form", "Save").sees("Next run");
+    assert_eq!(server.get("~/policies/%3Ci%3Enew")["settings"]["batch_size"], 7);
+    browser.press(row, "Remove").agree();
+    crate::support::wait_until(|| server.get("~/policies")["items"].as_array().unwrap().len() == 1);
+
+    browser.press("//nav", "System Properties").fill("defaults/age_off", "soon").press("//form", "Save").sees("soon");
+    browser
+        .press("//nav", "System Properties")
+        .fill("datasets/%3Ci%3Eorders/archive", "7y")
+        .press("//form", "Save")
+        .sees("Saved");
+    world.run("export").exits(0).says("7y");
+    browser.press("//form", "Send a test message").sees("no mail server");
+
+    browser.press("//nav", "Objects Browser").press("//table", "orders").sees("goes along").press("//main", "Settings");
+    browser
+        .fill("to", "target")
+        .fill("column", "note")
+        .fill("value", "stale")
+        .press(DIALOG, "Count the rows")
+        .sees("Matching rows in the target: 1.");
+    browser.press(DIALOG, "Run snapshot").sees("succeeded");
+    assert_eq!(target.ids("orders WHERE id > 7"), "8 101");
+}
