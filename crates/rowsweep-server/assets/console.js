@@ -31,7 +31,7 @@ function bodyOf(form) {
   for (const item of /** @type {NodeListOf<HTMLElement>} */ (form.querySelectorAll('[data-item]'))) {
     const entries = fieldsIn(item).map((field) => [field.name, valueOf(field)]);
     // Only a line that is wholly blank is left out. Dropping half a filter would delete more.
-    if (entries.some(([name, value]) => name !== 'operator' && value !== null)) (body[item.dataset.item ?? ''] ??= []).push(Object.fromEntries(entries));
+    if (entries.some(([name, value]) => value !== null && !(name === 'operator' && value === '='))) (body[item.dataset.item ?? ''] ??= []).push(Object.fromEntries(entries));
   }
   return body;
 }

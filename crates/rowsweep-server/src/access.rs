@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use rowsweep_core::Result;
 use rowsweep_jobs::{Catalog, Credential, Role, User};
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 
 use crate::call::{Answer, Call, Problem};
 use crate::pages;
@@ -130,8 +131,21 @@ struct Link {
     code: Option<String>,
 }
 
+/// Only shows a button, so that the preview of a chat or a mail program does not use the link up.
+pub(crate) fn offer(call: &Call) -> Answer {
+    Ok(call.query::<Link>()?.code.map_or_else(|| pages::sign_in(None), |code| pages::welcome(&code)).into_response())
+}
+
+fn form<T: DeserializeOwned>(call: &Call) -> Answer<T> {
+    if text(&call.headers, "sec-fetch-site").is_some_and(|site| site != "same-origin") {
+        return Err(Problem::forbidden("another site can't sign you in"));
+    }
+    serde_urlencoded::from_bytes(&call.body)
+        .map_err(|_| Problem::new(StatusCode::BAD_REQUEST, "give a name and a password"))
+}
+
 pub(crate) fn by_link(call: &Call) -> Answer {
-    let Some(code) = call.query::<Link>()?.code else { return Ok(pages::sign_in(None).into_response()) };
+    let code = form::<Link>(call)?.code.unwrap_or_default();
     let user = call.app.gate.attempt(call, None, || call.app.catalog.holder(&code, Credential::Link))?;
     admit(call, user.map(|user| user.name), "This link has been used, or has expired.")
 }
@@ -143,11 +157,7 @@ struct Login {
 }
 
 pub(crate) fn by_password(call: &Call) -> Answer {
-    if text(&call.headers, "sec-fetch-site").is_some_and(|site| site != "same-origin") {
-        return Err(Problem::forbidden("another site can't sign you in"));
-    }
-    let Login { name, password } = serde_urlencoded::from_bytes(&call.body)
-        .map_err(|_| Problem::new(StatusCode::BAD_REQUEST, "give a name and a password"))?;
+    let Login { name, password } = form(call)?;
     let name = name.trim();
     let known = call
         .app

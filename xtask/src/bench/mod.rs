@@ -3,6 +3,7 @@
 mod application;
 mod contest;
 mod on_archive;
+mod on_console;
 mod on_files;
 mod on_mariadb;
 mod on_postgres;
@@ -32,6 +33,8 @@ enum Part {
     Age,
     /// Snapshots, beside psql and pgloader
     Snapshot,
+    /// The console's pages, with a full catalog and a sweep running
+    Console,
 }
 
 #[derive(Args)]
@@ -70,6 +73,9 @@ pub fn run(options: &Options, postgres: &Path) -> Result<()> {
     }
     if wanted(Part::Snapshot) {
         on_snapshot::run(options, postgres)?;
+    }
+    if wanted(Part::Console) {
+        on_console::run()?;
     }
     if wanted(Part::Mariadb) {
         on_mariadb::run(options)?;

@@ -37,7 +37,7 @@ pub struct User {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Credential {
-    /// It works once, and clears the user's password, which is how a forgotten one is replaced.
+    /// It works once, and clears the user's password and sessions, which is how a forgotten one is replaced.
     Link,
     Session,
     Token,
@@ -119,6 +119,7 @@ impl Catalog {
             return Ok(None);
         }
         self.write(Write::Durable, |catalog| {
+            catalog.execute("DELETE FROM credentials WHERE user_name = ? AND kind = 'session'", [&user.name])?;
             catalog.execute("UPDATE users SET password_hash = NULL WHERE name = ?", [&user.name])
         })
         .map(|_| holder)
@@ -131,7 +132,7 @@ impl Catalog {
         })
     }
 
-    /// Ends the user's sessions, but for `own`.
+    /// Ends the user's links and sessions, but for `own`.
     pub fn set_password(&self, name: &str, password: &str, own: &str) -> Result<()> {
         if !(12..=1000).contains(&password.chars().count()) {
             return Err(Error::usage("a password has from 12 to 1,000 characters"));
@@ -139,7 +140,7 @@ impl Catalog {
         let hashed = password_hash(password)?;
         self.write(Write::Durable, |catalog| {
             catalog.execute(
-                "DELETE FROM credentials WHERE user_name = ? AND kind = 'session' AND hash <> ?",
+                "DELETE FROM credentials WHERE user_name = ? AND kind <> 'token' AND hash <> ?",
                 params![name, hash(own)],
             )?;
             catalog.execute("UPDATE users SET password_hash = ? WHERE name = ?", [&hashed, name]).map(drop)

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use axum::http::StatusCode;
-use rowsweep_core::{Error, OnConflict, Triggers};
-use rowsweep_engine::medium;
+use rowsweep_core::{DeleteSourceSpec, Error, OnConflict, Triggers};
+use rowsweep_engine::{find_copy, medium};
 use rowsweep_store::{Store, Summary};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -71,7 +71,11 @@ pub(crate) struct DeleteSource {
 }
 
 pub(super) fn delete_source(call: &Call) -> Answer {
-    call.launch(&Start::DeleteSource { archive: call.param("archive").to_owned(), request: call.body()? })
+    let (archive, request): (_, DeleteSource) = (call.param("archive").to_owned(), call.body()?);
+    // So that a retry is about the same run, though another copy has been made since.
+    let spec = DeleteSourceSpec { run: request.run.clone(), ..DeleteSourceSpec::default() };
+    let run = find_copy(&Store::open(medium(&call.place(&archive, true)?, false)?)?, &spec)?.id.clone();
+    call.launch(&Start::DeleteSource { archive, request: DeleteSource { run: Some(run), ..request } })
 }
 
 #[derive(Clone, Copy, Deserialize, JsonSchema)]

@@ -104,6 +104,11 @@ pub(super) fn retry(call: &Call) -> Answer {
             call.config()?.place_names(true).into_iter().find_map(deletion)
         }
         None => job.policy.clone().map(|name| Start::Policy { name, force_cleanup: false }),
+        // Whoever retries has not been asked about skipping a safeguard.
+        Some(Start::Policy { name, .. }) => Some(Start::Policy { name, force_cleanup: false }),
+        Some(Start::DeleteSource { archive, request }) => {
+            Some(Start::DeleteSource { archive, request: DeleteSource { without_validation: false, ..request } })
+        }
         asked => asked,
     };
     call.launch(&start.ok_or_else(|| {

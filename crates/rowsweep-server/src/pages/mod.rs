@@ -47,7 +47,8 @@ pub(crate) fn pages() -> Vec<Operation> {
         page("GET /query", query::page),
         page("GET /audit", audit::page),
         page("GET /account", account::page),
-        open("GET /sign-in", access::by_link),
+        open("GET /sign-in", access::offer),
+        open("POST /sign-in/link", access::by_link),
         open("POST /sign-in", access::by_password),
         open("GET /console.css", |_| asset("text/css", include_str!("../../assets/console.css"))),
         open("GET /console.js", |_| asset("text/javascript", include_str!("../../assets/console.js"))),
@@ -113,6 +114,18 @@ pub(crate) fn sign_in(problem: Option<&str>) -> Html<String> {
             } }
         },
     )
+}
+
+pub(crate) fn welcome(code: &str) -> Html<String> {
+    let body = html! {
+        main.alone { form.card method="post" action="/sign-in/link" {
+            h1 { "Welcome to rowsweep" }
+            p.faint { "This link works once, and clears any password that you had." }
+            input type="hidden" name="code" value=(code);
+            button.primary autofocus { "Sign in" }
+        } }
+    };
+    document("Sign in", None, body)
 }
 
 pub(crate) fn failure(call: &Call, problem: &Problem) -> Response {

@@ -62,6 +62,11 @@ pub fn field(label: &str, name: &str, input: Input, value: &Value, hint: &str) -
     let own = text(value);
     html! { label { (label)
         @match input {
+            // An input would drop the line breaks, and a comment in SQL would then swallow the next line.
+            Input::Text if own.contains(['\n', '\r']) => textarea name=(name) rows="3" { (own) },
+            Input::List if value.as_array().into_iter().flatten().any(|item| text(item).contains(['\n', '\r'])) => {
+                textarea name=(name) data-type="json" rows="3" { (value) }
+            }
             Input::Text => { input name=(name) value=(own) placeholder=(hint); }
             Input::Number => { input name=(name) type="number" step="any" data-type="json" value=(own) placeholder=(hint); }
             Input::List => textarea name=(name) data-type="list" rows="2" placeholder=(hint) {
@@ -81,7 +86,7 @@ pub fn field(label: &str, name: &str, input: Input, value: &Value, hint: &str) -
 }
 
 pub fn triggers(value: &Value) -> Markup {
-    field("Triggers", "triggers", Input::Choice(&["fire", "skip"].map(str::to_owned)), value, "Refuse if there are any")
+    field("Triggers", "triggers", Input::Choice(&["fire", "skip"].map(str::to_owned)), value, "Refuse, if any")
 }
 
 /// The link to a list's next page, with the same filters.

@@ -85,7 +85,7 @@ pub fn edit(call: &Call) -> Answer {
         ]),
         ("When and how", vec![
             ("enabled", "Enabled", Truth, "Yes, by default"), ("frequency", "Frequency", Text, "such as 1h"), ("schedule", "Or a cron schedule", Text, "such as 0 2 * * *"),
-            ("window", "Window", Text, "such as 22:00-06:00"), ("timezone", "Time zone", Text, "UTC"), ("batch_size", "Batch size", Number, "Automatic"), ("triggers", "Triggers", Choice(&triggers), "Refuse if there are any"),
+            ("window", "Window", Text, "such as 22:00-06:00"), ("timezone", "Time zone", Text, "UTC"), ("batch_size", "Batch size", Number, "Automatic"), ("triggers", "Triggers", Choice(&triggers), "Refuse, if any"),
         ]),
     ];
     let is_shown = |key: &str| groups.iter().flat_map(|(_, keys)| keys).any(|(own, ..)| *own == key);

@@ -91,7 +91,8 @@ fn every_operation_needs_a_caller_and_every_change_a_role() {
 #[test]
 fn a_link_works_once_and_a_session_needs_its_csrf_token() {
     let (_world, server) = serving(Engine::Sqlite, "", "");
-    let follow = || request(&server.link, "GET ", &[], "");
+    assert!(!request(&server.link, "GET ", &[], "").headers.contains_key("set-cookie"));
+    let follow = || request(&server.url, "POST /sign-in/link", &[], server.link.split_once('?').unwrap().1);
     let cookie = follow().headers["set-cookie"].to_str().unwrap().to_owned();
     assert!(cookie.contains("HttpOnly") && cookie.contains("SameSite=Strict") && follow().status == 401);
     let cookie = ("Cookie", cookie.split(';').next().unwrap());

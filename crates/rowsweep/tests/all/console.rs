@@ -20,6 +20,7 @@ fn open(world: &mut World, more: &str) -> (Server, Browser) {
     world.apply(&file).exits(0);
     let server = world.serve("");
     let browser = Browser::open(&server.link);
+    browser.press("//form", "Sign in");
     (server, browser)
 }
 
@@ -113,4 +114,14 @@ fn policies_properties_and_snapshots_are_edited() {
         .sees("Matching rows in the target: 1.");
     browser.press(DIALOG, "Run snapshot").sees("succeeded");
     assert_eq!(target.ids("orders WHERE id > 7"), "8 101");
+}
+
+#[test]
+fn saving_a_policy_leaves_the_lines_of_its_condition_alone() {
+    let mut world = World::new(Engine::Sqlite, SHOP);
+    let policy = "policies.lines = { dataset = '<i>orders', action = 'purge', where = \"id < 9 -- all\\nAND id = 1\" }";
+    let (server, browser) = open(&mut world, policy);
+    browser.press("//nav", "Delete Policies").press("//tr[contains(., 'lines')]", "Edit");
+    browser.fill("settings/batch_size", "7").press("//form", "Save").sees("Next run");
+    assert_eq!(server.get("~/policies/lines")["settings"]["where"], "id < 9 -- all\nAND id = 1");
 }

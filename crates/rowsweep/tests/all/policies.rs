@@ -195,7 +195,7 @@ fn the_age_off_knows_its_database_by_any_name() {
         let mut world = World::new(engine, TRANSFERS);
         let (folder, name) = world.db.url().rsplit_once('/').map(|(a, b)| (a.to_owned(), b.to_owned())).unwrap();
         let alias = if engine == Engine::Sqlite { folder + "/." } else { folder.replace("127.0.0.1", "localhost") };
-        world.variables.push(("ALIAS".into(), format!("{alias}/{name}")));
+        world.variables.push(("ALIAS", format!("{alias}/{name}")));
         let moving =
             "[policies.p]\naction = 'move'\nto = 'cold'\ndatabase = '${ALIAS}'\ntable = 'transfer'\nall = true";
         world.apply(&format!("{DATASET}age_off = '1y'\n{moving}")).exits(0);

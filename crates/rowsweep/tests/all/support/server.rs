@@ -48,7 +48,7 @@ pub struct Server {
 
 impl World {
     pub fn serve(&mut self, failpoints: &str) -> Server {
-        self.variables.push(("ROWSWEEP_TOKEN".into(), TOKEN.into()));
+        self.variables.push(("ROWSWEEP_TOKEN", TOKEN.into()));
         let process = self.start("serve --listen 127.0.0.1:0 --json", failpoints);
         process.wait_for_error_output("has started");
         let said: Value = serde_json::from_str(&process.printed(0)).unwrap();
