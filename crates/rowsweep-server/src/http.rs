@@ -76,6 +76,9 @@ fn tls(certificate: &PathBuf, key: &PathBuf) -> Result<RustlsConfig> {
     let chain = CertificateDer::pem_file_iter(certificate)
         .and_then(Iterator::collect)
         .map_err(|error| unusable(certificate, &error))?;
+    if Vec::is_empty(&chain) {
+        return Err(unusable(certificate, &"it holds no certificate"));
+    }
     let key = PrivateKeyDer::from_pem_file(key).map_err(|error| unusable(key, &error))?;
     let builder = rustls::ServerConfig::builder_with_provider(Arc::new(rowsweep_db::tls_provider()))
         .with_safe_default_protocol_versions();

@@ -11,6 +11,9 @@ use super::Restore;
 use super::batch::Pending;
 use crate::tally::Trouble;
 
+/// Rows of two batches can name one file, which their workers must not write at once.
+static TURNS: [Mutex<()>; 256] = [const { Mutex::new(()) }; 256];
+
 /// Where files go, by the roots that they came from.
 #[derive(Default)]
 pub(super) struct Places(Mutex<HashMap<String, Arc<dyn Root>>>);
@@ -63,6 +66,7 @@ impl Restore<'_> {
         for record in records.iter().filter(|record| owned.covers(&record.whole_name())) {
             self.control.check()?;
             let root = self.place(&record.root)?;
+            let _turn = TURNS[record.file.path.bytes().fold(0, u8::wrapping_add) as usize].lock();
             let there = root.list(&record.file.path)?;
             let file = there.files.first().filter(|file| file.path == record.file.path);
             if file.map_or(Ok(false), |file| record.is_same_as(&*root, file))? {

@@ -284,3 +284,15 @@ fn a_row_cannot_own_its_database() {
         "[datasets.d]\ndatabase = './results/app.db'\ntable = 't'\ncontent = [{ root = './results', path = '{n}' }]";
     world.apply(&format!("{file}\n[policies.p]\ndataset = 'd'\naction = 'purge'\nall = true")).says("a row could own");
 }
+
+#[test]
+fn workers_restore_a_file_that_all_their_rows_name_once() {
+    let world = World::of_transfers(Engine::Postgres);
+    world.db.execute("UPDATE transfer SET result = CASE WHEN id < 5 THEN 'common' END");
+    world.put("results/common", noise(3, 9 << 20));
+    let before = world.tree("results");
+    world.apply_one(CONTENT, &format!("{MOVE}\nbatch_size = 1"));
+    world.run_policy("p").exits(0);
+    assert_eq!(world.restore().exits(0).files("restored"), 9);
+    assert!(world.tree("results") == before);
+}

@@ -74,7 +74,7 @@ fn each_operator_means_the_same(engine: Engine) {
         (r"name regex Dan\w*", "1 3"),
         ("name regex an", ""),
         ("yes = true;id in (1, 2, 6);day <= '2020-01-09 12:00'", "1"),
-        ("name = x' OR '1'='1", ""),
+        ("name = 'x'' OR ''1''=''1'", ""),
     ] {
         world.db.execute(rows);
         let flags: String =
