@@ -15,9 +15,6 @@ use clap::Parser;
 use crate::args::Cli;
 use crate::terminal::Terminal;
 
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 fn main() -> ExitCode {
     let _failpoints = failpoints::arm();
     let cli = Cli::parse();
