@@ -1,6 +1,7 @@
 //! Test servers and benchmarks: `cargo xtask --help`.
 
 mod bench;
+mod fuzz_api;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -30,6 +31,8 @@ enum Task {
     },
     /// Check the lints and types of the Python scripts and the console's JavaScript
     LintScripts,
+    /// Send generated requests to the demo's API by schemathesis, and fail on any 5xx
+    FuzzApi,
     /// Time rowsweep beside the ways that people do the same work by hand
     Bench(bench::Options),
 }
@@ -41,6 +44,7 @@ fn main() -> Result<()> {
     match &cli.task {
         Task::Test { filters } => test(&postgres()?, filters),
         Task::LintScripts => lint_scripts(),
+        Task::FuzzApi => fuzz_api::run(),
         Task::Bench(options) => bench::run(options, &postgres()?),
     }
 }

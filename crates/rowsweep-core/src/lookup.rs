@@ -40,7 +40,7 @@ fn only<T>(typed: &str, mut found: Vec<T>) -> Result<Option<T>> {
 impl Table {
     /// The column that the user means.
     pub fn find_column(&self, typed: &str) -> Result<&Column> {
-        let columns: Vec<&Column> = self.columns.iter().filter(|column| column.address.is_none()).collect();
+        let columns: Vec<&Column> = self.declared_columns().collect();
         only(typed, named(typed.trim(), &columns, |column| &column.name))?.ok_or_else(|| {
             let names = columns.iter().map(|column| column.name.as_str());
             Error::refused(format!("{} has no column {typed}", self.name)).remedy(

@@ -16,7 +16,7 @@ pub struct Pairing {
 impl Table {
     /// Its column for one of another database, where names may be in another case.
     pub fn counterpart(&self, name: &str) -> Option<&Column> {
-        let own = || self.columns.iter().filter(|column| column.address.is_none());
+        let own = || self.declared_columns();
         own()
             .find(|column| column.name == name)
             .or_else(|| own().find(|column| column.name.to_lowercase() == name.to_lowercase()))

@@ -17,6 +17,9 @@ pub enum Status {
 }
 
 impl Status {
+    /// Those that the catalog records.
+    pub const RECORDED: [Self; 5] = [Self::Running, Self::Succeeded, Self::Partial, Self::Failed, Self::Cancelled];
+
     pub fn name(self) -> &'static str {
         ["queued", "running", "succeeded", "partial", "failed", "cancelled"][self as usize]
     }

@@ -208,6 +208,11 @@ impl Table {
         }
     }
 
+    /// Its columns, but for a row's address.
+    pub fn declared_columns(&self) -> impl Iterator<Item = &Column> {
+        self.columns.iter().filter(|column| column.address.is_none())
+    }
+
     pub fn position(&self, column: &str) -> Option<usize> {
         self.columns.iter().position(|candidate| candidate.name == column)
     }

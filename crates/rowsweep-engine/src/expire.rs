@@ -67,7 +67,8 @@ pub fn plan_expiry(spec: &ExpireSpec, store: &Arc<Store>, filter: RowFilter, con
     let has_rule = by_columns.by.is_some() || by_columns.r#where.is_some() || by_columns.keep_last.is_some();
     let rule = table.filter(|_| has_rule).map(|table| Rule::resolve(&by_columns, &schema, table, now)).transpose()?;
     let rule = rule.map(|rule| Rule { sql: by_columns.r#where.clone(), ..rule });
-    let picked = rule.as_ref().map(|rule| pick(store, &state, &store.shown(&state)?, rule, filter)).transpose()?;
+    let picked =
+        rule.as_ref().map(|rule| pick(store, &state, &store.shown(&state)?, rule, filter, control)).transpose()?;
     let whole = table.map_or("every family".to_owned(), |table| format!("all of {}", table.name));
     let when =
         archived_before.map_or(String::new(), |cutoff| format!(", archived before {}", cutoff.strftime("%F %T UTC")));

@@ -1,5 +1,7 @@
 //! Finds the archived rows that a rule picks.
 
+use crate::Control;
+
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap};
 use std::sync::Arc;
@@ -17,11 +19,12 @@ pub(crate) fn pick(
     shown: &Subset,
     rule: &Rule,
     filter: RowFilter,
+    control: &Control,
 ) -> Result<Subset> {
     let mut pieces = state.pieces();
     pieces.retain(|stored| stored.shape.table == rule.table.name && shown.contains_key(&stored.piece.id()));
     let mut picked: Subset = match &rule.sql {
-        Some(sql) => filter(store, state, &rule.table.name, sql)?,
+        Some(sql) => filter.matching((store, state), &rule.table.name, sql, &|| control.check())?,
         None => pieces.iter().map(|stored| (stored.piece.id(), shown[&stored.piece.id()].clone())).collect(),
     };
     let mut newest: HashMap<Key, BinaryHeap<Reverse<Rank>>> = HashMap::new();

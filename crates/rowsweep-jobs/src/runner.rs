@@ -8,7 +8,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use rowsweep_core::{Error, ErrorKind, Job, Note, Report, Result, Status};
 use rowsweep_engine::{Context, Control, Effort, Tally};
-use rowsweep_store::RowFilter;
+use rowsweep_store::{QueryLimits, RowFilter};
 
 use crate::audit::JobAuditor;
 use crate::order::Preparing;
@@ -36,7 +36,10 @@ impl<'a> Runner<'a> {
             control,
             user: None,
             started: &|_| {},
-            filter: |_, _, _, _| Err(Error::refused("this program has no query engine")),
+            filter: RowFilter {
+                search: |_, _, _| Err(Error::refused("this program has no query engine")),
+                limits: QueryLimits::DEFAULT,
+            },
         }
     }
 

@@ -22,13 +22,12 @@ use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::prelude::{SQLOptions, SessionConfig, SessionContext};
 use datafusion::sql::parser::Statement;
 use futures_util::TryStreamExt;
-use rowsweep_core::{Error, Result, TableName};
-use rowsweep_store::{PieceId, RowSet, State, Store, Subset};
+use rowsweep_core::{Error, Result};
+use rowsweep_store::{PieceId, RowSet, Search, State, Store, Subset};
 
 pub use self::output::Format;
 use self::table::Archive;
 
-pub const DEFAULT_MEMORY: u64 = 2_000_000_000;
 const CHECK_EVERY: Duration = Duration::from_millis(50);
 /// Planning recurses over expressions.
 const STACK_BYTES: usize = 64 << 20;
@@ -56,13 +55,14 @@ pub fn query(store: &Arc<Store>, query: &Query, out: &mut (dyn Write + Send)) ->
     writer.map_or(Ok(()), |writer| writer.finish()).map(|()| rows)
 }
 
-/// A `rowsweep_store::RowFilter`.
-pub fn matching_rows(store: &Arc<Store>, state: &Arc<State>, table: &TableName, condition: &str) -> Result<Subset> {
+/// The search of a `rowsweep_store::RowFilter`.
+pub fn matching_rows(store: &Arc<Store>, state: &Arc<State>, search: &Search) -> Result<Subset> {
+    let &Search { table, condition, most_memory, check } = search;
     let archive = Archive::new(store, state, Some(table))?;
     let sql = statement::selecting(&archive.reference(table), condition)?;
     let pieces: Vec<PieceId> = archive.pieces_of(table).iter().map(|stored| stored.piece.id()).collect();
     let mut flags: BTreeMap<u32, Vec<bool>> = BTreeMap::new();
-    execute(&archive, &sql, DEFAULT_MEMORY, &|| Ok(()), &mut |batch| {
+    execute(&archive, &sql, most_memory, check, &mut |batch| {
         let [piece, row] = [0, 1].map(|column| batch.column(column).as_primitive::<UInt32Type>().values());
         for (&piece, &row) in piece.iter().zip(row) {
             flags.entry(piece).or_insert_with(|| vec![false; pieces[piece as usize].rows])[row as usize] = true;
@@ -139,9 +139,8 @@ fn explained(error: DataFusionError) -> Error {
         DataFusionError::External(own) if own.is::<Error>() => {
             own.downcast_ref().cloned().unwrap_or_else(|| Error::store(own.to_string()))
         }
-        DataFusionError::ResourcesExhausted(_) => {
-            Error::refused("the query needs more memory than it may use").remedy("Narrow it, or raise --max-memory.")
-        }
+        DataFusionError::ResourcesExhausted(_) => Error::refused("the query needs more memory than it may use")
+            .remedy("Narrow it, or raise --max-memory, or for the server --query-memory."),
         root => Error::refused(root.message().trim().to_owned()),
     }
 }

@@ -26,6 +26,7 @@ pub struct QueryRequest<'a> {
 /// The binary brings it, so that this crate need not wait for its build.
 #[derive(Clone, Copy)]
 pub struct QueryEngine {
+    /// Its limits are those of every query too.
     pub filter: RowFilter,
     pub query: fn(&Arc<Store>, &QueryRequest, &mut (dyn Write + Send)) -> Result<u64>,
 }
@@ -43,6 +44,4 @@ pub(crate) struct App {
     /// Goes up whenever a page may have something new to show.
     pub version: AtomicU64,
     pub queries: Semaphore,
-    pub query_seconds: u64,
-    pub query_memory: u64,
 }

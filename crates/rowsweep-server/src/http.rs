@@ -56,8 +56,7 @@ pub struct Options {
     pub transport: Transport,
     /// An admin's bearer token.
     pub token: Option<String>,
-    pub query_time: Duration,
-    pub query_memory: u64,
+
     pub engine: QueryEngine,
     pub log: Log,
 }
@@ -134,8 +133,6 @@ impl Server {
             surveys: Default::default(),
             version: Default::default(),
             queries: Semaphore::new(QUERIES_AT_ONCE),
-            query_seconds: options.query_time.as_secs().max(1),
-            query_memory: options.query_memory,
         };
         Ok(Self {
             app: Arc::new(app),

@@ -3,19 +3,16 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use rowsweep_core::{Error, ErrorKind, Identity, Key, Result, Rows, Status, TableName};
+use rowsweep_core::{Error, ErrorKind, Identity, Key, Result, Rows, Status};
 
 use crate::entry::Entry;
 use crate::log::{ENTRIES, Log, fail_on_cue, file_name, hash};
-use crate::{Content, DataFile, Haste, Medium, NewFile, PieceId, RowSet, RunEnd, State, Stored, Subset, Text};
+use crate::{Content, DataFile, Haste, Medium, NewFile, PieceId, RowSet, RunEnd, State, Stored, Text};
 
 pub struct Store {
     pub(crate) medium: Box<dyn Medium>,
     pub(crate) log: Mutex<Log>,
 }
-
-/// Finds the shown rows of a table that match a condition in the SQL of `query`.
-pub type RowFilter = fn(&Arc<Store>, &Arc<State>, &TableName, &str) -> Result<Subset>;
 
 pub(crate) fn superseded() -> Error {
     Error::new(ErrorKind::Superseded, "another job changed the store meanwhile").remedy("Run the command again.")

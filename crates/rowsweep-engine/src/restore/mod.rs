@@ -96,7 +96,7 @@ impl Restoration<'_> {
 
         let state = store.state();
         let (archived, mut pieces) = (state.source_schema(), state.pieces());
-        let chosen = self.choose(&mut connection, &state, (&archived, &schema), run, tally)?;
+        let chosen = self.choose(&mut connection, &state, (&archived, &schema), run, (control, tally))?;
         pieces.retain(|stored| chosen.contains_key(&stored.piece.id()));
         if pieces.iter().any(|stored| schema.table(&stored.shape.table).is_none()) {
             if dry_run {
@@ -135,7 +135,7 @@ impl Restoration<'_> {
         state: &Arc<State>,
         (archived, target): (&Schema, &Schema),
         run: Option<&str>,
-        tally: &Tally,
+        (control, tally): (&Control, &Tally),
     ) -> Result<Subset> {
         let shown = self.store.shown(state)?;
         let of_run = |mut rows: Subset| {
@@ -155,7 +155,7 @@ impl Restoration<'_> {
             sql: self.spec.rule.r#where.clone(),
             ..Rule::resolve(&self.spec.rule, archived, table, Timestamp::now())?
         };
-        let picked = of_run(pick(self.store, state, &shown, &rule, self.filter)?);
+        let picked = of_run(pick(self.store, state, &shown, &rule, self.filter, control)?);
         if picked.is_empty() {
             tally.note(Note::new("no_match", format!("The store has no row of {rule}.")));
         }

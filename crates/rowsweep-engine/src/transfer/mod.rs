@@ -95,7 +95,7 @@ pub fn plan_transfer(
             return Err(Error::refused(format!("{into} is the source's own table"))
                 .remedy("Name another database by --to, or another table by --into."));
         }
-        let columns = table.columns.iter().filter(|column| column.address.is_none()).cloned().collect();
+        let columns = table.declared_columns().cloned().collect();
         legs.extend((!legs.iter().any(|leg| leg.into == into)).then(|| Leg {
             spec: spec.clone(),
             parts,

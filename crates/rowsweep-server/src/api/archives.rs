@@ -2,7 +2,6 @@
 
 use std::io::{self, Write};
 use std::sync::Arc;
-use std::time::Instant;
 
 use axum::http::StatusCode;
 use rowsweep_core::{DeleteSourceSpec, Error, OnConflict, Triggers};
@@ -117,23 +116,20 @@ impl Write for Collected {
 }
 
 pub(crate) fn collect(call: &Call, archive: &str, sql: &str, format: &str, most_lines: usize) -> Answer<Collected> {
-    let (app, location, started) = (&call.app, call.place(archive, true)?, Instant::now());
+    let (app, location) = (&call.app, call.place(archive, true)?);
     let _turn = app
         .queries
         .try_acquire()
         .map_err(|_| Problem::new(StatusCode::TOO_MANY_REQUESTS, "two queries are running already"))?;
-    let check = || match started.elapsed().as_secs() < app.query_seconds {
-        true => app.stop.check(),
-        false => Err(Error::refused(format!("the query took longer than {} s", app.query_seconds))
-            .remedy("Narrow it, or run `rowsweep query` on the host.")),
-    };
+    let (limits, stop) = (app.engine.filter.limits, || app.stop.check());
+    let check = limits.timing(&stop);
     let (store, mut result) = (
         Arc::new(Store::open(medium(&location, false)?)?),
         Collected { bytes: Vec::new(), lines_left: most_lines, is_cut: false },
     );
     match (app.engine.query)(
         &store,
-        &QueryRequest { sql, format, most_memory: app.query_memory, check: &check },
+        &QueryRequest { sql, format, most_memory: limits.memory, check: &check },
         &mut result,
     ) {
         Err(error) if !result.is_cut => Err(error.into()),

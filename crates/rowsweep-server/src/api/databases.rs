@@ -73,7 +73,7 @@ pub(crate) fn family(config: &Config, database: &str, inventory: &Inventory, tab
 pub(super) fn table(call: &Call) -> Answer {
     let (database, inventory) = (call.param("database"), call.look::<Inventory>(call.param("database"))?);
     let table = find_table(&inventory, call.param("table"))?;
-    let columns = table.columns.iter().filter(|column| column.address.is_none());
+    let columns = table.declared_columns();
     let mut described = json!(inventory.tables.iter().find(|own| own.name == table.name));
     described["columns"] = columns
         .map(|column| json!({"name": column.name, "type": column.sql_type, "nullable": column.nullable}))

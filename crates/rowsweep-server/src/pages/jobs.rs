@@ -47,8 +47,7 @@ pub fn rows(call: &Call, records: &[JobRecord]) -> Markup {
 
 pub fn list(call: &Call) -> Answer {
     let (found, filter): (_, JobFilter) = (page(call)?, call.query()?);
-    let statuses = [Status::Running, Status::Succeeded, Status::Partial, Status::Failed, Status::Cancelled]
-        .map(|own| own.name().to_owned());
+    let statuses = Status::RECORDED.map(|own| own.name().to_owned());
     frame(
         call,
         "/jobs",

@@ -73,7 +73,7 @@ fn settings(call: &Call, config: &Config, database: &str, table: &Table) -> Mark
     let target = saved.to.as_ref().and_then(|to| call.glance::<Inventory>(to)?.ok());
     let theirs =
         target.as_ref().and_then(|target| find_table(target, saved.into.as_ref().unwrap_or(&table.name.name)).ok());
-    let columns = theirs.map_or(table, |theirs| theirs).columns.iter().filter(|column| column.address.is_none());
+    let columns = theirs.map_or(table, |theirs| theirs).declared_columns();
     let (columns, operators, own) =
         (Vec::from_iter(columns.map(|column| column.name.clone())), OPERATORS.map(str::to_owned), stated(&saved));
     let unquoted = |filter: &FilterSpec| {
@@ -126,7 +126,7 @@ pub fn table(call: &Call) -> Answer {
         corner,
         html! {
             section.card { h2 { "Family" } (drawing(&table.name.to_string(), &family(&config, database, &inventory, table))) }
-            section.card { (parts::table(&["Column", "Type", "May be NULL"], html! { @for own in table.columns.iter().filter(|column| column.address.is_none()) {
+            section.card { (parts::table(&["Column", "Type", "May be NULL"], html! { @for own in table.declared_columns() {
                 tr { td { (own.name) } td { (own.sql_type) } td { (if own.nullable { "yes" } else { "no" }) } }
             } })) }
         },

@@ -12,17 +12,13 @@ use super::parts::{action, empty, field, status, table, time};
 use crate::api::policies::stated_policy;
 use crate::call::{Answer, Call, encoded};
 
-fn name_of(action: PolicyAction) -> String {
-    json!(action).as_str().unwrap_or_default().to_owned()
-}
-
 pub fn list(call: &Call) -> Answer {
     let (config, all, may) = (call.config()?, standings(&call.app.catalog)?, call.may(Role::Operator));
     let corner = html! { @if may { a.button.primary href="/policies/edit" { "Add a policy" } } };
     let rows = html! { @for own in &all {
         @let (policy, address) = (&own.policy, format!("/api/v1/policies/{}", encoded(&own.policy.name)));
         tr {
-            td { (policy.name) br; small.faint { (name_of(policy.action)) " " (policy.settings.table.as_deref().unwrap_or_default()) } }
+            td { (policy.name) br; small.faint { (policy.action.name()) " " (policy.settings.table.as_deref().unwrap_or_default()) } }
             td { (own.schedule) }
             td { @if let Some(last) = &own.last { a href={ "/jobs/" (encoded(&last.job.id)) } { (status(last.job.status)) } } @else { span.faint { "never" } } }
             td { @if let Some(at) = own.next.filter(|_| policy.enabled) { (time(at)) } @else { span.status { "disabled" } } }
@@ -60,7 +56,7 @@ pub fn edit(call: &Call) -> Answer {
         .transpose()?
         .map_or(json!({"action": "move"}), |own| stated(&own));
     let (actions, datasets, databases) = (
-        PolicyAction::ALL.map(name_of),
+        PolicyAction::ALL.map(PolicyAction::name),
         Vec::from_iter(config.datasets.keys().cloned()),
         Vec::from_iter(config.place_names(false)),
     );
@@ -90,7 +86,12 @@ pub fn edit(call: &Call) -> Answer {
     ];
     let is_shown = |key: &str| groups.iter().flat_map(|(_, keys)| keys).any(|(own, ..)| *own == key);
     let heeding = |key: &str| {
-        PolicyAction::ALL.into_iter().filter(|action| action.heeds(key)).map(name_of).collect::<Vec<_>>().join(" ")
+        PolicyAction::ALL
+            .into_iter()
+            .filter(|action| action.heeds(key))
+            .map(PolicyAction::name)
+            .collect::<Vec<_>>()
+            .join(" ")
     };
     let save = name
         .as_ref()

@@ -16,14 +16,14 @@ mod with {
     use rowsweep_core::{Error, Result};
     use rowsweep_query::Format;
     use rowsweep_server::QueryRequest;
-    use rowsweep_store::{RowFilter, Store};
+    use rowsweep_store::{QueryLimits, RowFilter, Store};
     use serde_json::json;
 
     use crate::args::{Query, QueryFormat};
     use crate::outcome::Outcome;
     use crate::terminal::Terminal;
 
-    pub const ROW_FILTER: RowFilter = rowsweep_query::matching_rows;
+    pub const ROW_FILTER: RowFilter = RowFilter { search: rowsweep_query::matching_rows, limits: QueryLimits::DEFAULT };
 
     pub fn run(args: &Query, terminal: &Terminal) -> Result<Outcome> {
         let by_name = || QueryFormat::from_str(args.output.as_ref()?.extension()?.to_str()?, true).ok();
@@ -117,13 +117,13 @@ mod without {
 
     use rowsweep_core::{Error, Result};
     use rowsweep_server::QueryRequest;
-    use rowsweep_store::{RowFilter, Store};
+    use rowsweep_store::{QueryLimits, RowFilter, Store};
 
     use crate::args::Query;
     use crate::outcome::Outcome;
     use crate::terminal::Terminal;
 
-    pub const ROW_FILTER: RowFilter = |_, _, _, _| Err(missing());
+    pub const ROW_FILTER: RowFilter = RowFilter { search: |_, _, _| Err(missing()), limits: QueryLimits::DEFAULT };
 
     pub fn run(_args: &Query, _terminal: &Terminal) -> Result<Outcome> {
         Err(missing())

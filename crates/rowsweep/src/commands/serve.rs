@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use bytesize::ByteSize;
 use rowsweep_core::{Result, parse_duration};
 use rowsweep_server::{Log, Options, QueryEngine, Server, Transport};
+use rowsweep_store::{QueryLimits, RowFilter};
 use serde_json::json;
 
 use super::query::{ROW_FILTER, for_server};
@@ -45,13 +46,13 @@ pub fn run(args: Serve, terminal: &Terminal) -> Result<Outcome> {
         None if args.behind_tls_proxy => Transport::BehindTlsProxy,
         None => Transport::Plain,
     };
+    let limits = QueryLimits { memory: args.query_memory.as_u64(), time: parse_duration(&args.query_time)? };
     let options = Options {
         listen: args.listen,
         transport,
         token: std::env::var("ROWSWEEP_TOKEN").ok(),
-        query_time: parse_duration(&args.query_time)?,
-        query_memory: args.query_memory.as_u64(),
-        engine: QueryEngine { filter: ROW_FILTER, query: for_server },
+
+        engine: QueryEngine { filter: RowFilter { limits, ..ROW_FILTER }, query: for_server },
         log: Log { is_json: terminal.manner.json || !io::stderr().is_terminal() },
     };
     let server = Server::bind(options, terminal.catalog()?, terminal.control.clone())?;

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::support::policies::{DATASET, MOVE, TRANSFERS, policy};
 use crate::support::server::{Server, request};
-use crate::support::{Engine, World, files_under, on_every_engine};
+use crate::support::{Engine, Running, World, files_under, on_every_engine, setting};
 
 on_every_engine!(requests_at_once_start_one_job_under_the_users_name);
 
@@ -136,4 +136,41 @@ fn a_job_is_cancelled_and_one_whose_server_died_is_marked_and_retried() {
     assert_eq!((world.db.ids("transfer"), world.shown("transfer", "rows")), ("5 6 7".to_owned(), 4));
     let page = server.get("~/jobs?limit=2");
     assert_eq!(server.get(&format!("~/jobs?cursor={}", page["next"].as_str().unwrap()))["items"][0]["id"], first["id"]);
+}
+
+#[cfg(feature = "query")]
+#[test]
+fn queries_and_conditions_keep_to_the_limits() {
+    let mut world = World::new(Engine::Sqlite, TRANSFERS);
+    world.apply(DATASET).exits(0);
+    world.move_("transfer --all").exits(0);
+    let server = world.serve_with("--query-time 2s --query-memory 10MB", "");
+    let refusal =
+        |sql: &str| server.call("POST ~/archives/cold/query", json!({"sql": sql})).is(422)["detail"].to_string();
+    let endless = "SELECT sum(value % 7) FROM range(1000000000000)";
+    assert!(refusal(endless).contains("longer than"));
+    assert!(
+        refusal("SELECT count(*) FROM range(90000000) a JOIN range(90000000) b ON a.value = b.value + 1")
+            .contains("memory")
+    );
+    let job = server
+        .call("POST ~/archives/cold/restore", json!({"table": "transfer", "where": format!("id = ({endless})")}))
+        .is(202);
+    assert_eq!(server.outcome(&job), "failed");
+    assert!(server.get(&format!("~/jobs/{}/report", job["id"].as_str().unwrap())).to_string().contains("longer than"));
+    server.call("POST ~/archives/cold/query", json!({"sql": " ".repeat(1 << 20)})).is(413);
+}
+
+#[test]
+fn it_serves_https() {
+    let (mut world, certificates) = (World::new(Engine::Sqlite, ""), xtask::servers::Certificates::generate().unwrap());
+    let [ca, certificate, key] = ["ca.pem", "server.pem", "server.key"].map(|name| certificates.path(name));
+    let server = world.serve_with(&format!("--tls-cert {certificate} --tls-key {key}"), "");
+    let script = "import http.client as h, ssl, sys
+c = h.HTTPSConnection('localhost', int(sys.argv[1]), context=ssl.create_default_context(cafile=sys.argv[2]))
+c.request('GET', '/healthz')
+print(c.getresponse().headers)";
+    let mut python = std::process::Command::new(setting("ROWSWEEP_TEST_PYTHON"));
+    python.args(["-c", script, server.url.rsplit(':').next().unwrap(), &ca]);
+    Running::start(&mut python).wait().exits(0).says("strict-transport-security");
 }

@@ -2,16 +2,18 @@
 
 use crate::support::browser::Browser;
 use crate::support::server::Server;
-use crate::support::{Database, Engine, SHOP, World, on_engines};
+use crate::support::{Database, Engine, SHOP, World, numbers, on_engines};
 
 on_engines!([postgres: Postgres, mariadb: MariaDb] a_copy_is_signed_off_deleted_and_restored);
 
 const DIALOG: &str = "//dialog[@open]";
 /// The first is the whole archive's.
 const MENU: &str = "//header";
+/// The page shows what was last found until the archive has been read again.
+const DELETABLE: &str = "//header[.//button[@class='danger' and not(@disabled)]]";
 
 /// Only a click runs its policy.
-fn open(world: &mut World, more: &str) -> (Server, Browser) {
+pub fn open(world: &mut World, more: &str) -> (Server, Browser) {
     let file = format!(
         "databases.'<i>app'.url = '${{TEST_DATABASE}}'\nstores.'<i>cold'.url = '${{TEST_STORE}}'\ndefaults.schedule = '0 0 1 1 *'\n{more}
          [datasets.'<i>orders']\ndatabase = '<i>app'\ntable = 'orders'\ncreated = 'placed'
@@ -20,7 +22,7 @@ fn open(world: &mut World, more: &str) -> (Server, Browser) {
     world.apply(&file).exits(0);
     let server = world.serve("");
     let browser = Browser::open(&server.link);
-    browser.press("//form", "Sign in");
+    browser.press("//form", "Sign in").sees("Overview");
     (server, browser)
 }
 
@@ -28,20 +30,27 @@ fn a_copy_is_signed_off_deleted_and_restored(engine: Engine) {
     let mut world = World::new(engine, &format!("{SHOP} UPDATE orders SET note = '<i>note'"));
     let (_server, browser) = open(&mut world, "");
     browser.sees("Nothing has failed").sees("<i>app").sees("24 rows");
-    browser.press("//nav", "Delete Policies").press("//table", "Run").agree().sees("<i>copy-copy-").sees("succeeded");
+    browser.press("//nav", "Delete Policies").press("//table", "Run").agree().job_is("succeeded").sees("<i>copy-copy-");
 
     world.db.execute("UPDATE items SET qty = 9 WHERE id = 10");
     browser
         .press("//nav", "Archives")
-        .press(MENU, "⋯")
+        .press(DELETABLE, "⋯")
         .press(MENU, "Delete source data")
         .sees("Archive: <i>cold")
         .sees("can't be undone");
     assert_eq!(browser.script("return document.querySelector('dialog[open] [type=checkbox]').checked"), false);
-    browser.press(DIALOG, "Delete").sees("delete-src").press("//main", "items ·").sees("Download report");
+    browser
+        .press(DIALOG, "Delete")
+        .job_is("failed")
+        .sees("delete-src")
+        .press("//main", "items ·")
+        .sees("Download report");
     assert_eq!(world.db.count("orders"), 8);
     world.db.execute("UPDATE items SET qty = 1 WHERE id = 10");
-    browser.press("//nav", "Jobs").press("//table", "Retry").sees("Download report").sees("succeeded");
+    browser.press("//nav", "Jobs").press("//table", "Retry").job_is("succeeded");
+    browser.press("//header", "Download report").press("//header", "CSV");
+    assert!(browser.downloaded(".csv").contains("delete-src"));
     assert_eq!(world.db.ids("orders"), "7 8");
 
     browser.press("//nav", "Audit").fill("key", "3").press("//form", "Search").sees("by admin").sees("delete-source");
@@ -51,21 +60,21 @@ fn a_copy_is_signed_off_deleted_and_restored(engine: Engine) {
             .fill("sql", "SELECT note FROM orders")
             .press("//form", "Run")
             .sees("<i>note")
-            .sees("Download csv");
+            .press("//main", "Download json");
+        assert!(browser.downloaded("result.json").contains("<i>note"));
     }
     browser
         .press("//nav", "Archives")
         .press(&format!("{MENU}[.//small[contains(., 'already deleted')]]"), "⋯")
         .sees("already deleted");
-    browser.press(MENU, "Verify").sees("The archive is sound");
+    browser.press(MENU, "Verify").job_is("succeeded").sees("The archive is sound");
     browser
         .press("//nav", "Archives")
         .press(MENU, "⋯")
         .press(MENU, "Restore")
         .press(DIALOG, "Restore")
-        .sees("-restore-")
-        .sees("Download report");
-    crate::support::wait_until(|| world.db.count("items") == 16);
+        .job_is("succeeded");
+    assert_eq!(world.db.count("items"), 16);
 }
 
 #[test]
@@ -112,7 +121,7 @@ fn policies_properties_and_snapshots_are_edited() {
         .fill("value", "stale")
         .press(DIALOG, "Count the rows")
         .sees("Matching rows in the target: 1.");
-    browser.press(DIALOG, "Run snapshot").sees("succeeded");
+    browser.press(DIALOG, "Run snapshot").job_is("succeeded");
     assert_eq!(target.ids("orders WHERE id > 7"), "8 101");
 }
 
@@ -124,4 +133,45 @@ fn saving_a_policy_leaves_the_lines_of_its_condition_alone() {
     browser.press("//nav", "Delete Policies").press("//tr[contains(., 'lines')]", "Edit");
     browser.fill("settings/batch_size", "7").press("//form", "Save").sees("Next run");
     assert_eq!(server.get("~/policies/lines")["settings"]["where"], "id < 9 -- all\nAND id = 1");
+}
+
+#[test]
+fn a_job_is_started_and_cancelled_by_keyboard() {
+    const TAB: char = '\u{e004}';
+    const ENTER: char = '\u{e007}';
+    let mut world =
+        World::new(Engine::Sqlite, &format!("{SHOP} INSERT INTO items SELECT i + 100, 1, 1 FROM {}", numbers(500)));
+    let (_server, browser) = open(&mut world, "defaults.max_rate = 1");
+    let choose = |text: &str| {
+        assert!((0..100).any(|_| browser.key(TAB) == text), "Tab does not reach {text}");
+        browser.key(ENTER);
+    };
+    choose("Delete Policies");
+    browser.sees("Add a policy");
+    assert!((0..100).any(|_| browser.key(TAB) == "Run"));
+    browser.script("window.confirm = () => true");
+    browser.key(ENTER);
+    browser.job_is("running");
+    choose("Cancel");
+    browser.job_is("cancelled");
+}
+
+#[test]
+fn users_and_passwords_are_managed() {
+    let mut world = World::new(Engine::Sqlite, SHOP);
+    let (server, browser) = open(&mut world, "");
+    browser
+        .press("//nav", "admin")
+        .fill("name", "<i>dana")
+        .press("//form", "Add, and get")
+        .sees("signs <i>dana in once");
+    browser.press("//tr[contains(., 'dana')]", "Remove").agree();
+    crate::support::wait_until(|| server.get("~/users")["items"].as_array().unwrap().len() == 1);
+    browser.fill("password", "long-enough-to-pass").press("//form", "Set the password").sees("Your password is set");
+    browser.press("//header", "Sign out").sees("Sign in to rowsweep");
+    browser
+        .fill("name", "admin")
+        .fill("password", "long-enough-to-pass")
+        .press("//form", "Sign in")
+        .sees("Nothing has failed");
 }

@@ -105,3 +105,19 @@ fn a_server_that_is_dead_or_not_trusted_fails_no_job_and_gets_no_password() {
         assert!(!String::from_utf8_lossy(&std::fs::read(file).unwrap()).contains("s3cret"));
     }
 }
+
+#[test]
+fn the_console_sends_a_test_message_to_the_recipients_that_it_saved() {
+    let mut office = Office::new("smtp", "");
+    let notify = "notify = { smtp = '${SMTP}', from = 'rowsweep@example.com', to = 'dba@example.com' }";
+    office.world.db.execute(crate::support::SHOP);
+    let (_server, browser) = crate::console::open(&mut office.world, notify);
+    browser
+        .press("//nav", "System Properties")
+        .fill("notify/to", "\nops@example.com")
+        .press("//form", "Save")
+        .sees("Saved");
+    browser.press("//form", "Send a test message");
+    crate::support::wait_until(|| !office.messages().is_empty());
+    assert_eq!(office.messages()[0]["To"][1]["Address"], "ops@example.com");
+}

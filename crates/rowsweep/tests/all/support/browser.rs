@@ -10,7 +10,7 @@ use super::{Running, setting};
 pub struct Browser {
     session: String,
     _driver: Running,
-    _profile: tempfile::TempDir,
+    profile: tempfile::TempDir,
 }
 
 impl Browser {
@@ -27,10 +27,9 @@ impl Browser {
             "--headless --no-sandbox --disable-gpu --disable-dev-shm-usage --disable-background-networking --disable-component-update --no-proxy-server --window-size=1280,900 --user-data-dir={}",
             profile.path().display()
         );
-        let wanted = json!({"capabilities": {"alwaysMatch": {"goog:chromeOptions": {"args": Vec::from_iter(flags.split(' '))}, "timeouts": {"implicit": 60_000}}}});
+        let wanted = json!({"capabilities": {"alwaysMatch": {"goog:chromeOptions": {"args": Vec::from_iter(flags.split(' ')), "prefs": {"download.default_directory": profile.path().join("downloads")}}, "timeouts": {"implicit": 60_000}}}});
         let id = request(&base, "POST /session", &[], &wanted.to_string()).is(200)["value"]["sessionId"].clone();
-        let browser =
-            Self { session: format!("{base}/session/{}", id.as_str().unwrap()), _driver: driver, _profile: profile };
+        let browser = Self { session: format!("{base}/session/{}", id.as_str().unwrap()), _driver: driver, profile };
         browser.post("/url", json!({"url": url})).unwrap();
         browser
     }
@@ -54,7 +53,8 @@ impl Browser {
             let element = found.as_object().unwrap().values().next().unwrap().as_str().unwrap();
             self.post(&format!("/element/{element}/{action}"), body.clone())
         };
-        (0..5).fold(attempt(), |last, _| last.or_else(|_| attempt())).unwrap();
+        let again = |_| (std::thread::sleep(std::time::Duration::from_millis(100)), attempt()).1;
+        (0..50).fold(attempt(), |last, _| last.or_else(again)).unwrap();
     }
 
     /// A link or a button with this text, inside what an XPath finds.
@@ -73,6 +73,32 @@ impl Browser {
     pub fn fill(&self, name: &str, text: &str) -> &Self {
         self.act(&format!("//*[@name='{name}']"), "value", json!({"text": text}));
         self
+    }
+
+    /// Waits until the job whose report is shown has this status.
+    #[track_caller]
+    pub fn job_is(&self, status: &str) -> &Self {
+        self.act(&format!("//*[@id='report']/div/span[@class='status {status}']"), "click", json!({}));
+        self
+    }
+
+    /// Presses a key, by WebDriver's code for it. Returns the text of what has the focus then.
+    pub fn key(&self, key: char) -> String {
+        let strokes = ["keyDown", "keyUp"].map(|stroke| json!({"type": stroke, "value": key}));
+        self.post("/actions", json!({"actions": [{"type": "key", "id": "keys", "actions": strokes}]})).unwrap();
+        self.script("return document.activeElement.innerText").as_str().unwrap_or_default().to_owned()
+    }
+
+    /// Waits for the download whose name ends so, and gives its text.
+    #[track_caller]
+    pub fn downloaded(&self, ending: &str) -> String {
+        let find = || {
+            let files = std::fs::read_dir(self.profile.path().join("downloads")).into_iter().flatten().flatten();
+            let mut named = files.map(|file| file.path()).filter(|path| path.to_string_lossy().ends_with(ending));
+            named.find_map(|path| std::fs::read_to_string(path).ok().filter(|text| !text.is_empty()))
+        };
+        super::wait_until(|| find().is_some());
+        find().unwrap()
     }
 
     pub fn agree(&self) -> &Self {

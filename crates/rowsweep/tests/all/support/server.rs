@@ -48,8 +48,12 @@ pub struct Server {
 
 impl World {
     pub fn serve(&mut self, failpoints: &str) -> Server {
+        self.serve_with("", failpoints)
+    }
+
+    pub fn serve_with(&mut self, flags: &str, failpoints: &str) -> Server {
         self.variables.push(("ROWSWEEP_TOKEN", TOKEN.into()));
-        let process = self.start("serve --listen 127.0.0.1:0 --json", failpoints);
+        let process = self.start(&format!("serve --listen 127.0.0.1:0 --json {flags}"), failpoints);
         process.wait_for_error_output("has started");
         let said: Value = serde_json::from_str(&process.printed(0)).unwrap();
         let [url, link] = ["url", "sign_in"].map(|key| said[key].as_str().unwrap_or_default().to_owned());
