@@ -75,6 +75,12 @@ pub enum Condition {
         parent: Column,
         completed: Box<Clock>,
     },
+    /// The columns equal those of one of some other rows.
+    Related {
+        columns: Vec<Column>,
+        others: Box<Selection>,
+        their_columns: Vec<Column>,
+    },
     /// The columns sort after the key.
     After(Vec<Column>, Key),
     /// The columns sort no later than the key.

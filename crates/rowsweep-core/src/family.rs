@@ -11,6 +11,9 @@ use crate::{
     Table, TableName,
 };
 
+/// Starts the name of an archived table of detached references.
+pub const DETACHED: &str = "_rowsweep_detached_";
+
 /// Why a relation is followed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Reason {
@@ -27,6 +30,8 @@ pub enum Role {
     Follow(Reason),
     /// Its rows hold their family back, because the user said so.
     Keep,
+    /// Its rows stay, and lose their references.
+    Detach,
     /// Its rows hold their family back, because nobody said what to do with them.
     Block,
     /// Its rows hold their family back, because their table fails to delete them.
@@ -87,8 +92,38 @@ impl Link {
         let named = argument(&if has_twin { relation.to_string() } else { relation.child.to_string() });
         match action {
             Action::DeleteSource => format!("{relation} refers to {target}. Copy again, with --with {named}."),
+            Action::Move | Action::Purge if self.why_not_detachable().is_none() => {
+                format!("{relation} refers to {target}. Add --with {named}, or --keep {named}, or --detach {named}.")
+            }
             _ => format!("{relation} refers to {target}. Add --with {named}, or --keep {named}."),
         }
+    }
+
+    /// The child's columns that detaching sets to NULL.
+    pub fn cleared(&self) -> Vec<Column> {
+        let mut columns = self.child.columns_named(&self.relation.child_columns);
+        columns.retain(|column| self.child.can_clear(column));
+        columns
+    }
+
+    pub fn why_not_detachable(&self) -> Option<String> {
+        match () {
+            () if self.cleared().is_empty() => Some(format!("{} can't be NULL", self.relation)),
+            () if self.child.key.is_empty() => {
+                Some(format!("{} has no key to find its rows again by", self.child.name))
+            }
+            () => None,
+        }
+    }
+
+    /// What is archived of the rows that it detaches: their keys, and their references.
+    pub fn detached_table(&self) -> Table {
+        let name = format!("{DETACHED}{}_{}", self.child.name.name, self.relation.child_columns.join("_"));
+        let mut table = Table::new(TableName { name, ..self.child.name.clone() }, String::new());
+        table.columns = self.child.key_columns();
+        let references = self.child.columns_named(&self.relation.child_columns);
+        table.columns.extend(references.into_iter().filter(|column| !self.child.key_columns().contains(column)));
+        table
     }
 
     pub fn is_indexed(&self) -> bool {
@@ -108,7 +143,9 @@ pub struct Family {
 impl Family {
     /// One family for the named table, and one for each of its heirs, whose rows have columns and keys of their own.
     pub fn resolve(spec: &FamilySpec, schema: &Schema, named: &Table, check_sql: CheckSql) -> Result<Vec<Self>> {
-        let typed = spec.with.iter().map(|text| ("--with", text)).chain(spec.keep.iter().map(|text| ("--keep", text)));
+        let typed = [("--with", &spec.with), ("--keep", &spec.keep), ("--detach", &spec.detach)]
+            .into_iter()
+            .flat_map(|(flag, texts)| texts.iter().map(move |text| (flag, text)));
         let mut requests: Vec<Request> =
             typed.map(|(flag, text)| Request::new(flag, text, schema, check_sql)).collect::<Result<_>>()?;
         let roots = schema.with_heirs(&named.name);
@@ -243,8 +280,25 @@ impl Family {
         self.tables.iter().enumerate().filter(|(at, _)| is_reached(*at)).map(|(_, table)| table.clone()).collect()
     }
 
+    pub fn detaching(&self) -> impl Iterator<Item = &Link> {
+        self.links.iter().filter(|link| link.role == Role::Detach)
+    }
+
+    /// With none of its relations.
+    #[must_use]
+    pub fn root_alone(&self) -> Self {
+        Self { tables: self.tables[..1].to_vec(), links: Vec::new(), file_columns: self.file_columns.clone() }
+    }
+
     pub fn can_be_held(&self) -> bool {
         self.links.iter().any(|link| !link.follows())
+    }
+}
+
+impl Schema {
+    /// Whether a relation's rows are part of their parent's family with no flag.
+    pub fn goes_along(&self, relation: &Relation) -> bool {
+        self.table(&relation.child).is_some_and(|child| reason_unasked(relation, child, self, false).is_some())
     }
 }
 

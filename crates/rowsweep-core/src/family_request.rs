@@ -1,10 +1,10 @@
-//! What `--with` and `--keep` ask of each relation.
+//! What `--with`, `--keep` and `--detach` ask of each relation.
 
 use std::sync::Arc;
 
 use crate::{Condition, Error, Origin, Reason, Relation, RelationSpec, Result, Role, Schema, Table, TableName};
 
-/// A `--with` or `--keep`, with its names looked up.
+/// One of those, with its names looked up.
 pub(crate) struct Request {
     flag: &'static str,
     typed: String,
@@ -90,7 +90,7 @@ impl Request {
     }
 }
 
-/// Divides a relation's rows among the roles: `--keep` wins, then what is followed, and the rest of a real key blocks.
+/// Divides a relation's rows among the roles: `--keep` wins, then `--with`, `--detach` and what is followed unasked, and the rest of a real key blocks.
 pub(crate) fn roles(
     relation: &Relation,
     unasked: Option<Reason>,
@@ -106,19 +106,25 @@ pub(crate) fn roles(
         let any = !filters.is_empty();
         any.then(|| filters.into_iter().collect::<Option<_>>().map_or(Condition::TRUE, Condition::Any))
     };
-    let (kept, asked) = (rows_named_by("--keep"), rows_named_by("--with"));
+    let [kept, asked, detached] = ["--keep", "--with", "--detach"].map(&mut rows_named_by);
+    if detached.as_ref().is_some_and(Condition::is_true)
+        && [&kept, &asked].into_iter().flatten().any(Condition::is_true)
+    {
+        return Err(Error::usage(format!("both --detach and another flag name {relation}"))
+            .remedy("Drop one, or give it a condition."));
+    }
     if kept.as_ref().is_some_and(Condition::is_true) && asked.is_some() {
         return Err(Error::usage(format!("both --with and --keep name {relation}"))
             .remedy("Drop one, or give --keep a condition: --keep 'CHILD where SQL'."));
     }
-    let followed = match asked {
-        Some(rows) => Some((Role::Follow(Reason::With), rows)),
-        None => unasked.map(|reason| (Role::Follow(reason), Condition::TRUE)),
-    };
+    let by_default = unasked.filter(|_| asked.is_none()).map(|reason| (Role::Follow(reason), Condition::TRUE));
+    let named = [(Role::Keep, kept), (Role::Follow(Reason::With), asked), (Role::Detach, detached)];
     let blocking = (relation.origin != Origin::Declared).then_some((Role::Block, Condition::TRUE));
     let mut roles = Vec::new();
     let mut rest = Condition::TRUE;
-    for (role, rows) in kept.map(|rows| (Role::Keep, rows)).into_iter().chain(followed).chain(blocking) {
+    for (role, rows) in
+        named.into_iter().filter_map(|(role, rows)| Some((role, rows?))).chain(by_default).chain(blocking)
+    {
         roles.push((role, rest.clone().and(rows.clone())));
         if rows.is_true() {
             break;

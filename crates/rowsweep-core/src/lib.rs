@@ -9,6 +9,7 @@ mod exact;
 mod family;
 mod family_request;
 mod filter;
+mod hold;
 mod lookup;
 mod pairing;
 mod plan;
@@ -30,8 +31,9 @@ pub use condition::{Clock, Condition, Key, KeyMatch, Selection};
 pub use dataset::{DatasetSpec, DiskSpec, Owner, OwnerSpec};
 pub use error::{Error, ErrorKind, Recovery, Result};
 pub use exact::{EXACT_COLUMN, exact_from_json, exact_to_json};
-pub use family::{Family, Link, Reason, Role, dependency_order};
+pub use family::{DETACHED, Family, Link, Reason, Role, dependency_order};
 pub use filter::{Filter, FilterSpec, OPERATORS};
+pub use hold::{Certificate, Erased, Hold, HoldSpec};
 pub use pairing::Pairing;
 pub use plan::{Count, Forecast, Note, Plan, Protocol, RelationForecast, StayForecast};
 pub use relation_spec::RelationSpec;
@@ -47,8 +49,8 @@ pub use schema::{
 pub use source::{Identity, Stamp};
 pub use span::{parse_age, parse_duration};
 pub use spec::{
-    Action, DeleteSourceSpec, ExpireScope, ExpireSpec, FamilySpec, JobSpec, OnConflict, Pace, PruneSpec, RestoreSpec,
-    RuleSpec, SnapshotSpec, Triggers,
+    Action, DeleteSourceSpec, EraseSpec, ExpireScope, ExpireSpec, FamilySpec, JobSpec, OnConflict, Pace, PruneSpec,
+    RestoreSpec, RuleSpec, SnapshotSpec, Triggers,
 };
 pub use template::{ContentPath, Named, Owned, Template, ancestry, stays_inside};
 pub use text_time::read_time;

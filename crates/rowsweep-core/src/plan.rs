@@ -97,6 +97,10 @@ pub struct Forecast {
     pub undated: Count,
     pub relations: Vec<RelationForecast>,
     pub staying: Vec<StayForecast>,
+    /// The staying rows whose references would become NULL, by relation.
+    pub detached: Vec<(String, Count)>,
+    /// The partitions that are wholly due, and would be truncated.
+    pub partitions: Vec<TableName>,
 }
 
 /// A job, resolved: the value that `plan` prints and that the sweep executes.

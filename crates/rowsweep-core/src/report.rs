@@ -1,7 +1,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, ErrorKind, Note, TableName};
+use crate::{Certificate, Error, ErrorKind, Note, TableName};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -31,6 +31,10 @@ impl Status {
 pub enum Cause {
     /// `--keep` holds them.
     Kept,
+    /// A legal hold protects them.
+    Held,
+    /// A legal hold keeps them from being erased.
+    Unerased,
     /// A staying row refers to them.
     Referenced,
     /// Another transaction held them for as long as we came back.
@@ -59,6 +63,7 @@ impl Cause {
     pub fn code(self) -> &'static str {
         match self {
             Self::Kept => "kept",
+            Self::Held | Self::Unerased => "held",
             Self::Referenced => "referenced",
             Self::Locked => "locked",
             Self::LateChild => "late_child",
@@ -74,7 +79,7 @@ impl Cause {
     }
 
     pub fn was_asked_for(self) -> bool {
-        matches!(self, Self::Kept | Self::Skipped)
+        matches!(self, Self::Kept | Self::Held | Self::Skipped)
     }
 }
 
@@ -119,6 +124,8 @@ pub struct RowCounts {
     pub stamped: u64,
     pub not_found: u64,
     pub kept: u64,
+    /// Those of the kept rows that a legal hold protects.
+    pub held: u64,
     pub failed: u64,
 }
 
@@ -132,6 +139,7 @@ impl std::ops::AddAssign for RowCounts {
         self.stamped += other.stamped;
         self.not_found += other.not_found;
         self.kept += other.kept;
+        self.held += other.held;
         self.failed += other.failed;
     }
 }
@@ -201,6 +209,8 @@ pub struct Report {
     /// Every row that was left, including those that the user asked to leave.
     pub stayed: Vec<Stayed>,
     pub notes: Vec<Note>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub certificate: Option<Certificate>,
     /// What ended the job, which `errors` has too.
     #[serde(skip)]
     pub failure: Option<Error>,
@@ -280,6 +290,7 @@ impl Report {
             errors,
             stayed,
             notes,
+            certificate: None,
             failure,
         }
     }

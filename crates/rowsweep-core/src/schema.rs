@@ -226,6 +226,11 @@ impl Table {
         self.key.iter().map(|&at| self.columns[at].clone()).collect()
     }
 
+    /// Whether a column can be set to NULL, and its row still be found.
+    pub fn can_clear(&self, column: &Column) -> bool {
+        column.nullable && !column.generated && !self.key_columns().contains(column)
+    }
+
     /// Records an index, whose expressions have no name. The first that can be the table's key becomes it.
     pub fn add_index(&mut self, name: &str, parts: Vec<Option<String>>, unique: bool) {
         let columns: Vec<String> = parts.iter().cloned().map_while(|name| name).collect();

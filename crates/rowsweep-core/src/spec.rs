@@ -93,6 +93,9 @@ pub struct FamilySpec {
     /// Let these rows hold their family back
     #[cfg_attr(feature = "clap", arg(long, value_name = "RELATION"))]
     pub keep: Vec<String>,
+    /// Set these references to NULL in the rows that stay. Restore puts them back
+    #[cfg_attr(feature = "clap", arg(long, value_name = "RELATION"))]
+    pub detach: Vec<String>,
     /// Take along every dependent table but the root
     #[cfg_attr(feature = "clap", arg(long))]
     pub with_all: bool,
@@ -157,7 +160,12 @@ impl JobSpec {
     pub fn check(&self) -> Result<()> {
         self.rule.cutoff(jiff::Timestamp::now())?;
         self.pace.check()?;
-        self.family.with.iter().chain(&self.family.keep).try_for_each(|text| text.parse::<RelationSpec>().map(drop))
+        self.family
+            .with
+            .iter()
+            .chain(&self.family.keep)
+            .chain(&self.family.detach)
+            .try_for_each(|text| text.parse::<RelationSpec>().map(drop))
     }
 }
 
@@ -265,6 +273,31 @@ impl ExpireSpec {
     }
 }
 
+/// Removing every trace of some rows from a store.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[cfg_attr(feature = "clap", derive(clap::Args))]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+pub struct EraseSpec {
+    /// The table of the people to erase. The store need not have it, if it has rows that refer to it
+    pub table: String,
+    /// Which of them, in the SQL of `query`. By their key, this finds those whose own row is not archived too
+    #[cfg_attr(feature = "clap", arg(long = "where", value_name = "SQL", allow_hyphen_values = true))]
+    pub r#where: String,
+    /// Also follow this relation: CHILD[(COLUMNS)[=PARENT(COLUMNS)]] [where SQL]
+    #[cfg_attr(feature = "clap", arg(long, value_name = "RELATION"))]
+    #[serde(default)]
+    pub with: Vec<String>,
+    /// Don't follow this relation
+    #[cfg_attr(feature = "clap", arg(long, value_name = "RELATION"))]
+    #[serde(default)]
+    pub keep: Vec<String>,
+    /// Every dependent table is followed in any case
+    #[cfg_attr(feature = "clap", arg(long, hide = true))]
+    #[serde(skip)]
+    pub with_all: bool,
+}
+
 /// Removing folders that no row owns.
 #[derive(Debug, Clone)]
 pub struct PruneSpec {
@@ -304,6 +337,9 @@ pub struct RestoreSpec {
     /// What to do with the tables' own triggers
     #[cfg_attr(feature = "clap", arg(long))]
     pub triggers: Option<Triggers>,
+    /// Place a hold on the restored families for this long, so that no policy takes them again
+    #[cfg_attr(feature = "clap", arg(long, value_name = "SPAN"))]
+    pub hold: Option<String>,
     /// Also load rows whose parent is missing, as it may have been when they were archived
     #[cfg_attr(feature = "clap", arg(long))]
     pub allow_orphans: bool,
@@ -318,8 +354,18 @@ pub struct RestoreSpec {
 }
 
 impl RestoreSpec {
+    pub fn hold_until(&self) -> Result<Option<jiff::Timestamp>> {
+        let end = |text: &String| {
+            let end =
+                jiff::Timestamp::now().to_zoned_datetime(jiff::tz::TimeZone::UTC).checked_add(crate::parse_age(text)?);
+            end.map(|end| end.timestamp()).map_err(|_| Error::usage(format!("{text} from now is too far off")))
+        };
+        self.hold.as_ref().map(end).transpose()
+    }
+
     /// Finds what is wrong whatever the store holds.
     pub fn check(&self) -> Result<()> {
+        self.hold_until()?;
         match self.table {
             Some(_) => self.rule.cutoff(jiff::Timestamp::now()).map(drop),
             None if self.rule == RuleSpec::default() => Ok(()),

@@ -5,8 +5,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::Database;
 
-pub(crate) const MARKS: &str = "_rowsweep_aged";
-
 /// How a transaction shows replication that it is to be left out. Only its own engine knows what it means.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Veil {
@@ -91,14 +89,6 @@ impl Mark {
     /// A name that no other table's mark has, and that any engine allows.
     pub(crate) fn id(table: &TableName) -> String {
         format!("{:016x}", xxhash_rust::xxh3::xxh3_64(format!("{:?}.{:?}", table.schema, table.name).as_bytes()))
-    }
-
-    pub(crate) fn to_json(&self) -> String {
-        serde_json::json!(self).to_string()
-    }
-
-    pub(crate) fn from_json(json: &str) -> Result<Self> {
-        serde_json::from_str(json).map_err(|error| Error::database(format!("a mark in {MARKS} is unreadable: {error}")))
     }
 }
 

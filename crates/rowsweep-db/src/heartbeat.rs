@@ -9,9 +9,22 @@ use rowsweep_core::Result;
 
 use crate::JobLock;
 
-struct Holder {
+/// Does something again and again on a thread of its own, until it is dropped.
+pub(crate) struct Repeater {
     stop: Sender<()>,
-    renewer: Option<JoinHandle<()>>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Repeater {
+    pub fn start(interval: Duration, mut work: impl FnMut() + Send + 'static) -> Self {
+        let (stop, stopped) = mpsc::channel();
+        let thread = thread::spawn(move || {
+            while stopped.recv_timeout(interval) == Err(RecvTimeoutError::Timeout) {
+                work();
+            }
+        });
+        Self { stop, thread: Some(thread) }
+    }
 }
 
 /// `claim` takes or renews the lock, and says whether we have it. Closing the connection frees it.
@@ -23,19 +36,15 @@ pub(crate) fn hold<L: Send + 'static>(
     if !claim(&mut first)? {
         return Ok(None);
     }
-    let (stop, stopped) = mpsc::channel();
-    let renewer = thread::spawn(move || {
-        let mut link = Some(first);
-        while stopped.recv_timeout(Duration::from_secs(1)) == Err(RecvTimeoutError::Timeout) {
-            link = link.or_else(|| connect().ok()).and_then(|mut link| claim(&mut link).ok().map(|_| link));
-        }
-    });
-    Ok(Some(Box::new(Holder { stop, renewer: Some(renewer) })))
+    let mut link = Some(first);
+    let renew =
+        move || link = link.take().or_else(|| connect().ok()).and_then(|mut link| claim(&mut link).ok().map(|_| link));
+    Ok(Some(Box::new(Repeater::start(Duration::from_secs(1), renew))))
 }
 
-impl Drop for Holder {
+impl Drop for Repeater {
     fn drop(&mut self) {
         let _ = self.stop.send(());
-        let _ = self.renewer.take().map(JoinHandle::join);
+        let _ = self.thread.take().map(JoinHandle::join);
     }
 }

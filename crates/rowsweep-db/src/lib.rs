@@ -10,12 +10,15 @@ mod location;
 mod mysql;
 mod postgres;
 mod query;
+mod register;
+mod sample;
 mod script;
 mod sql;
 mod sqlite;
 mod user_sql;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use rowsweep_core::{
@@ -28,6 +31,8 @@ pub use console::{Answer, Console, Writes};
 pub use file_lock::FileLock;
 pub use location::parse_url;
 pub use query::{Lock, Query};
+pub use register::{Found, Register, Slot};
+pub use sample::SampleSize;
 pub use script::{Deletion, Lexer, UserStatement};
 pub use user_sql::UserSql;
 
@@ -116,6 +121,12 @@ pub trait Database: Send + Sync {
 
     /// Accepts one condition and nothing more: no second statement, and no way out of the parentheses around it.
     fn check_condition(&self, sql: &str) -> Result<UserSql>;
+
+    /// What follows WHERE for these rows.
+    fn spell(&self, selection: &Selection) -> String;
+
+    /// Rewrites tables, so that their deleted rows are no longer in their files. Returns where else those may be.
+    fn wipe(&self, tables: &[TableName]) -> Result<Option<&'static str>>;
 
     fn index_statement(&self, table: &Table, columns: &[String]) -> String;
 
@@ -327,8 +338,8 @@ pub trait Session: Send {
     /// Deletes the selections as if at once, so that they may refer to each other. Returns how many rows each had.
     fn delete_unseen(&mut self, selections: &[Selection]) -> Result<Vec<u64>>;
 
-    /// Gives one column of the rows a value. Returns how many rows it found.
-    fn update(&mut self, selection: &Selection, column: &Column, value: &Value) -> Result<u64>;
+    /// Gives columns of the rows values. Returns how many rows it found.
+    fn update(&mut self, selection: &Selection, values: &[(&Column, Value)]) -> Result<u64>;
 
     /// Puts the loads in as if at once, then hands over the rows as they were stored, each with its load's place.
     fn load(&mut self, loads: &mut [Load], stored: &mut dyn FnMut(usize, Rows) -> Result<()>) -> Result<()>;
@@ -339,13 +350,27 @@ pub trait Session: Send {
         Ok(false)
     }
 
-    /// The aged tables.
-    fn marks(&mut self) -> Result<Vec<Mark>>;
+    /// Those of this database, and of any other that `tables` are in.
+    fn records(&mut self, register: Register, tables: &[Arc<Table>]) -> Result<Vec<Found>>;
 
     /// Fails with `RowBusy` if another transaction is doing the same.
-    fn add_mark(&mut self, mark: &Mark) -> Result<()>;
+    fn add_record(&mut self, slot: &Slot, json: &str) -> Result<()>;
 
-    fn remove_mark(&mut self, table: &TableName) -> Result<()>;
+    fn remove_record(&mut self, slot: &Slot) -> Result<()>;
+
+    /// The partitions of a table that could be truncated in place of deleting their rows.
+    fn truncatable(&mut self, _root: &Table) -> Result<Vec<TableName>> {
+        Ok(Vec::new())
+    }
+
+    /// Stops the writes to one of those, and has the commit truncate it. Should a writer queue before that, the
+    /// connection is closed, and the returned flag set. Fails with `RowBusy` if it is in use, or no longer one of those.
+    fn claim_partition(&mut self, _root: &Table, _partition: &Table) -> Result<Arc<AtomicBool>> {
+        Err(Error::refused("this engine truncates no partition"))
+    }
+
+    /// These columns of some rows from all over a table, at a cost that does not grow with it.
+    fn sample(&mut self, table: &Arc<Table>, columns: &[Column], size: SampleSize, sink: Sink) -> Result<()>;
 
     /// Moves the table's sequences past the values that were loaded.
     fn advance_sequences(&mut self, table: &Table) -> Result<()>;

@@ -172,9 +172,12 @@ impl<'a> Statement<'a> {
         format!("FROM {}{} WHERE {}", self.table(), self.hint, self.test())
     }
 
-    pub fn update(&self, column: &Column, value: &Value) -> String {
-        let (name, value) = (self.dialect.quote(&column.name), self.dialect.literal(value, column));
-        format!("UPDATE {} SET {name} = {value} WHERE {}", self.table(), self.test())
+    pub fn update(&self, values: &[(&Column, Value)]) -> String {
+        let settings = list(values, |(column, value)| {
+            let value = if value.is_null() { "NULL".to_owned() } else { self.dialect.literal(value, column) };
+            format!("{} = {value}", self.dialect.quote(&column.name))
+        });
+        format!("UPDATE {} SET {settings} WHERE {}", self.table(), self.test())
     }
 
     /// What follows WHERE.
@@ -270,6 +273,10 @@ impl<'a> Statement<'a> {
                 format!("{} BETWEEN {least} AND {}", self.dialect.number(self.column(column), column), i64::MAX)
             }
             Condition::HasOpenDescendant { key, parent, completed } => self.has_open_descendant(key, parent, completed),
+            Condition::Related { columns, others, their_columns } => {
+                let inner = Statement::new(self.dialect, others);
+                format!("({}) IN (SELECT {} {})", self.columns(columns), inner.columns(their_columns), inner.source())
+            }
             Condition::After(columns, key) => self.compare(columns, ">", key),
             Condition::UpTo(columns, key) => self.compare(columns, "<=", key),
             Condition::Before(clock, cutoff) => self.before(clock, *cutoff, false),

@@ -1,8 +1,8 @@
 //! What a running job reports to, and what it owes an account.
 
-use rowsweep_core::{Result, Rows, TableName};
+use rowsweep_core::{Hold, Result, Rows, TableName};
 
-use crate::{Control, Tally};
+use crate::{Control, Tally, Traces};
 
 #[derive(Clone, Copy)]
 pub struct Context<'a> {
@@ -23,6 +23,9 @@ pub trait Notebook: Sync {
     fn get(&self, number: u64) -> Result<Vec<u8>>;
 
     fn remove(&self, number: u64) -> Result<()>;
+
+    /// Whether a job is known to have ended, whatever a store says.
+    fn has_ended(&self, job: &str) -> bool;
 }
 
 /// Rows that are about to be deleted together.
@@ -44,4 +47,10 @@ pub trait Auditor: Sync {
 
     /// Records whether it took effect. It is not called if nobody knows.
     fn conclude(&self, entry: u64, committed: bool) -> Result<()>;
+
+    /// Records, as `intend` does, that a hold in a database or a store is about to be placed, or released.
+    fn intend_hold(&self, from: &str, hold: &Hold, is_placed: bool) -> Result<u64>;
+
+    /// Takes what is about to be erased out of every earlier record.
+    fn forget(&self, traces: &Traces) -> Result<()>;
 }

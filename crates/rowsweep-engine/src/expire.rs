@@ -9,17 +9,22 @@ use rowsweep_core::{
     Action, Cause, Error, ErrorKind, ExpireScope, ExpireSpec, Note, Relation, Result, RowCounts, Rule, RuleSpec,
     Schema, TableName,
 };
-use rowsweep_store::{Doubt, Removal, RowFilter, RowSet, State, Store, Stored, Subset};
+use rowsweep_store::{Marked, RowFilter, RowSet, State, Store, Stored, Subset};
 
+use crate::hold::archived::Protected;
+use crate::keeper::Intents;
 use crate::lineage::{Kinship, Side, Tie};
 use crate::pick::pick;
-use crate::{Context, Control, Deleting, Tally};
+use crate::relatives::narrowed;
+use crate::{Context, Control, Deleting, Tally, relatives};
 
 /// What an `expire` removes.
 pub struct Expiry {
     state: Arc<State>,
     description: String,
-    removal: Removal,
+    removal: Marked,
+    /// The due rows that are left out of it, and the holds that were heeded for that.
+    held: Protected,
     /// The due roots that a job is still at work on.
     busy: BTreeMap<TableName, u64>,
 }
@@ -39,7 +44,8 @@ pub fn plan_expiry(spec: &ExpireSpec, store: &Arc<Store>, filter: RowFilter, con
             return Ok(Expiry {
                 state,
                 description: format!("nothing yet, as the store has no {}", spec.table.as_deref().unwrap_or_default()),
-                removal: Removal::new(),
+                removal: Marked::new(),
+                held: Protected::default(),
                 busy: BTreeMap::new(),
             });
         }
@@ -79,18 +85,14 @@ pub fn plan_expiry(spec: &ExpireSpec, store: &Arc<Store>, filter: RowFilter, con
     let but = if others.is_empty() { "" } else { ", but for the runs of " };
     let description = rule.map_or(whole, |rule| rule.to_string()) + &when + but + &Vec::from_iter(others).join(", ");
 
-    let mut pieces: Vec<Stored> = state
-        .files
-        .values()
-        .flat_map(|file| state.pieces_in(file))
-        .filter(|stored| is_meant(stored.piece.batch))
-        .collect();
+    let mut pieces: Vec<Stored> = state.versions().filter(|stored| is_meant(stored.piece.batch)).collect();
     pieces.sort_by_key(|stored| stored.piece.id());
     let mut search =
-        Search { store, state: &state, schema: &schema, control, removal: Removal::new(), busy: BTreeMap::new() };
+        Search { store, state: &state, schema: &schema, control, removal: Marked::new(), busy: BTreeMap::new() };
     search.run(state.by_families(pieces), &Due { archived_before, picked })?;
     let (removal, busy) = (search.removal, search.busy);
-    Ok(Expiry { state, description, removal, busy })
+    let mut expiry = Expiry { state, description, removal, held: Protected::default(), busy };
+    expiry.heed_holds(store, filter, control).map(|()| expiry)
 }
 
 struct Search<'a> {
@@ -98,7 +100,7 @@ struct Search<'a> {
     state: &'a State,
     schema: &'a Schema,
     control: &'a Control,
-    removal: Removal,
+    removal: Marked,
     busy: BTreeMap<TableName, u64>,
 }
 
@@ -109,11 +111,6 @@ fn flags<'a>(pieces: &'a [Stored], flag: impl Fn(&Stored, usize) -> bool + Copy 
 impl Search<'_> {
     fn is_root(&self, stored: &Stored) -> bool {
         stored.file.shape == self.state.family_of(stored.piece.batch).shapes[0]
-    }
-
-    fn is_busy(&self, batch: u64) -> bool {
-        let run = self.state.run_of(batch);
-        run.end.is_none() || run.is_being_deleted() || self.state.batches[&batch].doubt == Some(Doubt::Restore)
     }
 
     /// Whether some of a batch's rows may have given way, and left earlier versions or lone children behind.
@@ -147,7 +144,7 @@ impl Search<'_> {
                 is_old(stored) && picked(stored).is_none_or(|rows| rows.is_some_and(|rows| rows.contains(row)))
             });
             let is_root = flags(set, |stored, _| self.is_root(stored));
-            if set.iter().any(|stored| self.is_busy(stored.piece.batch)) {
+            if set.iter().any(|stored| self.state.is_busy(stored.piece.batch)) {
                 let table = &self.state.shapes[self.state.family_of(set[0].piece.batch).shapes[0]].table;
                 *self.busy.entry(table.clone()).or_default() +=
                     going.iter().zip(&is_root).filter(|(going, is_root)| **going && **is_root).count() as u64;
@@ -159,7 +156,7 @@ impl Search<'_> {
             let mut rest = &going[..];
             for stored in set {
                 let rows = RowSet::from_flags(rest.split_off(..stored.piece.rows).unwrap_or_default().iter().copied());
-                self.removal.extend((!rows.is_empty()).then(|| ((stored.file.path.clone(), stored.group), rows)));
+                self.removal.extend((!rows.is_empty()).then(|| (stored.place(), rows)));
             }
         }
         Ok(())
@@ -223,6 +220,17 @@ impl Expiry {
         &self.description
     }
 
+    fn heed_holds(&mut self, store: &Arc<Store>, filter: RowFilter, control: &Control) -> Result<()> {
+        if !self.removal.is_empty() && !store.fresh_state()?.holds.is_subset(&self.held.heeded) {
+            let mut held = Protected::find(store, &self.state, filter, control)?;
+            let rest = narrowed(&self.removal, &held.rows, RowSet::minus);
+            held.rows = narrowed(&std::mem::replace(&mut self.removal, rest), &held.rows, RowSet::intersection);
+            relatives::add(&mut held.rows, std::mem::take(&mut self.held.rows));
+            self.held = held;
+        }
+        Ok(())
+    }
+
     fn going(&self) -> impl Iterator<Item = (Stored<'_>, &RowSet)> {
         self.removal.iter().filter_map(|((path, group), rows)| {
             Some((self.state.pieces_in(&self.state.files[path]).nth(*group)?, rows))
@@ -252,16 +260,28 @@ impl Expiry {
                 ),
             ));
         }
+        for stored in self
+            .state
+            .pieces()
+            .iter()
+            .filter(|stored| stored.file.shape == self.state.family_of(stored.piece.batch).shapes[0])
+        {
+            let roots = self.held.rows.get(&stored.place()).map_or(0, RowSet::len);
+            tally.stay(&stored.shape.table, Cause::Held, self.held.why(), roots as u64);
+        }
         for (table, &roots) in &self.busy {
             let why = "a job is at work on their run, or was interrupted. Run that job again, and then this one.";
             tally.stay(table, Cause::Locked, why.to_owned(), roots);
         }
     }
 
-    pub fn expire(&self, store: &Store, Context { control, tally, auditor, .. }: Context) -> Result<()> {
+    pub fn expire(mut self, store: &Arc<Store>, filter: RowFilter, context: Context) -> Result<()> {
+        let Context { control, tally, auditor, .. } = context;
+        fail::fail_point!("before-expiry");
+        self.heed_holds(store, filter, control)?;
         let mut by_batch: BTreeMap<u64, Vec<(Stored, &RowSet)>> = BTreeMap::new();
         self.going().for_each(|(stored, rows)| by_batch.entry(stored.piece.batch).or_default().push((stored, rows)));
-        let mut entries = BTreeSet::new();
+        let mut intents = Intents::new(auditor);
         let mut remove = || {
             for (&batch, pieces) in &by_batch {
                 control.check()?;
@@ -271,23 +291,25 @@ impl Expiry {
                 let keys = keyed.map(|(stored, rows)| {
                     store.read_columns(*stored, &stored.shape.key)?.filter(|row| rows.contains(row))
                 });
-                entries.insert(auditor.intend(Deleting {
+                intents.add(Deleting {
                     from: store.label(),
                     table: &self.state.shapes[shape].table,
                     rule: &self.description,
                     keys: keys.collect::<Result<_>>()?,
                     roots: roots().map(|(_, rows)| rows.len() as u64).sum(),
                     rows: pieces.iter().map(|(_, rows)| rows.len() as u64).sum(),
-                })?);
+                })?;
             }
-            if self.removal.is_empty() { Ok(()) } else { store.remove_rows(&self.state, &self.removal) }
+            if self.removal.is_empty() {
+                Ok(())
+            } else {
+                store.remove_rows(&self.state, &self.removal, &self.held.heeded)
+            }
         };
         let removed = remove();
         fail::fail_point!("after-expiry");
         // A store that did not answer may have taken the entry all the same.
-        let is_known = !removed.as_ref().is_err_and(|error| error.kind == ErrorKind::Unavailable);
-        entries.into_iter().filter(|_| is_known).try_for_each(|entry| auditor.conclude(entry, removed.is_ok()))?;
-        removed?;
+        intents.conclude(removed, ErrorKind::Unavailable)?;
         self.count(tally, true);
         store.tidy()?;
         let (before, after) = (self.state.content(), store.state().content());

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use rowsweep_core::{Condition, Count, ErrorKind, Identity, Result, Schema, Selection, TableName};
+use rowsweep_core::{Condition, Count, ErrorKind, Hold, Identity, Result, Schema, Selection, TableName};
 use rowsweep_db::{Database, Mark, Transaction};
 use serde::Serialize;
 
@@ -20,6 +20,7 @@ pub struct Inventory {
     pub tables: Vec<TableInventory>,
     /// The tables that no longer have all their rows.
     pub aged: Vec<Mark>,
+    pub holds: Vec<Hold>,
     #[serde(skip)]
     pub schema: Schema,
 }
@@ -40,9 +41,9 @@ pub fn inventory(database: &dyn Database, control: &Control) -> Result<Inventory
     let mut connection = Connection::new(database, control)?;
     let schema = connection.session.describe()?;
     let (mut tables, sizes) = (Vec::new(), HashMap::<_, _>::from_iter(database.sizes()?));
-    for table in schema.tables.iter().filter(|table| {
-        table.partition_of.is_none() && !["_rowsweep_aged", "_rowsweep_marker"].contains(&table.name.name.as_str())
-    }) {
+    for table in
+        schema.tables.iter().filter(|table| table.partition_of.is_none() && !table.name.name.starts_with("_rowsweep_"))
+    {
         let count = (table.privileges.select && table.unreadable.is_none()).then(|| {
             let all = Selection::new(table, Condition::TRUE);
             connection.transact(&Transaction::reading(&[]), |session| measure(session, &all, COUNTED_ROWS, None))
@@ -57,7 +58,11 @@ pub fn inventory(database: &dyn Database, control: &Control) -> Result<Inventory
     }
     tables.sort_by(|a, b| a.name.cmp(&b.name));
     // A user who may read only some tables can still look at those.
-    let aged = marks(database, control)
-        .or_else(|error| if error.kind == ErrorKind::Refused { Ok(Vec::new()) } else { Err(error) })?;
-    Ok(Inventory { database: database.identity().clone(), tables, aged, schema })
+    let aged = unless_refused(marks(database, control))?;
+    let holds = unless_refused(connection.transact(&Transaction::reading(&[]), |session| session.holds(&[])))?;
+    Ok(Inventory { database: database.identity().clone(), tables, aged, holds, schema })
+}
+
+pub(crate) fn unless_refused<T>(records: Result<Vec<T>>) -> Result<Vec<T>> {
+    records.or_else(|error| if error.kind == ErrorKind::Refused { Ok(Vec::new()) } else { Err(error) })
 }

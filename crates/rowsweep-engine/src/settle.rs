@@ -192,7 +192,10 @@ impl Judge<'_> {
         // Keyless rows are only ever taken in whole pieces.
         let pieces: &[Stored] = &portions.iter().map(|(stored, _)| *stored).collect::<Vec<_>>();
         let locator = &root.table.locator;
-        if !addresses_hold || batch.witnesses.iter().any(|address| address.len() != locator.len()) {
+        if !addresses_hold
+            || batch.witnesses.is_empty()
+            || batch.witnesses.iter().any(|address| address.len() != locator.len())
+        {
             let found: usize = root.by_count(session, self.store, pieces, |_, _| true)?.values().map(RowSet::len).sum();
             return Ok(found > 0 && found == pieces.iter().map(|stored| stored.piece.rows).sum::<usize>());
         }

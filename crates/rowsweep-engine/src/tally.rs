@@ -5,9 +5,10 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
+use rowsweep_core::words::counted;
 use rowsweep_core::{
-    Action, Cause, Error, ErrorKind, FileCounts, Job, Note, Report, ReportError, Result, RowCounts, Status, Stayed,
-    Stop, TableName,
+    Action, Cause, Certificate, Error, ErrorKind, FileCounts, Job, Note, Report, ReportError, Result, RowCounts,
+    Status, Stayed, Stop, TableName,
 };
 
 pub struct Tally {
@@ -29,6 +30,10 @@ struct Counts {
     /// For each, how many files have it, and the first few.
     troubles: BTreeMap<(TableName, Trouble), (u64, Vec<String>)>,
     audit_time: Duration,
+    detached: u64,
+    /// The deleted rows whose space has gone back to the disk.
+    truncated: u64,
+    certificate: Option<Certificate>,
 }
 
 /// What can be wrong with a row's file.
@@ -134,6 +139,27 @@ impl Tally {
         count(&mut self.counts.lock().files);
     }
 
+    pub(crate) fn detach(&self, rows: u64) {
+        self.counts.lock().detached += rows;
+    }
+
+    pub(crate) fn truncate(&self, rows: u64) {
+        self.counts.lock().truncated += rows;
+    }
+
+    pub(crate) fn truncated(&self) -> u64 {
+        self.counts.lock().truncated
+    }
+
+    pub(crate) fn certify(&self, certificate: Certificate) {
+        self.counts.lock().certificate = Some(certificate);
+    }
+
+    /// How many rows legal holds have kept.
+    pub(crate) fn held(&self) -> u64 {
+        self.counts.lock().stayed.iter().filter(|((_, cause, _), _)| *cause == Cause::Held).map(|(_, rows)| rows).sum()
+    }
+
     pub(crate) fn files(&self) -> FileCounts {
         self.counts.lock().files
     }
@@ -213,7 +239,8 @@ impl Tally {
         let mut shown = Counts { tables: counts.tables.clone(), ..Counts::default() };
         let mut stayed = Vec::new();
         for ((table, cause, message), &count) in &counts.stayed {
-            shown.table(table).1 += RowCounts { attempted: count, kept: count, ..RowCounts::default() };
+            let held = if matches!(cause, Cause::Held | Cause::Unerased) { count } else { 0 };
+            shown.table(table).1 += RowCounts { attempted: count, kept: count, held, ..RowCounts::default() };
             stayed.push(Stayed {
                 table: table.clone(),
                 cause: *cause,
@@ -242,7 +269,13 @@ impl Tally {
             ..self.job.clone()
         };
         let mut report = Report::new(job, shown.tables, stayed, counts.errors.clone(), counts.notes.clone(), failure);
-        report.files = counts.files;
+        (report.files, report.certificate) = (counts.files, counts.certificate.clone());
+        if counts.detached > 0 {
+            report.notes.push(Note::new(
+                "detached",
+                format!("{} became NULL in rows that stay.", counted(counts.detached, "reference")),
+            ));
+        }
         for ((table, trouble), (count, samples)) in &counts.troubles {
             let ((code, meaning, is_serious), more) =
                 (trouble.described(), if *count > samples.len() as u64 { ", …" } else { "" });

@@ -61,7 +61,7 @@ impl<'a> Cycle<'a> {
         let pace = match &mut order.work {
             Work::Sweep { spec, .. } | Work::Age { spec, .. } => &mut spec.pace,
             Work::DeleteSource { spec, .. } => &mut spec.pace,
-            Work::Restore { .. } | Work::Expire { .. } | Work::Prune { .. } | Work::Transfer { .. } => return order,
+            _ => return order,
         };
         let left = self.deadline.map(|deadline| deadline.duration_since(Timestamp::now()).as_millis().max(1) as u128);
         let own = pace.max_time.as_deref().and_then(|span| parse_duration(span).ok()).map(|span| span.as_millis());

@@ -1,9 +1,11 @@
 //! Runs jobs, whoever asks for them, and keeps the record: policies, their schedules, the catalog, the audit and mail.
 
+pub mod advice;
 mod audit;
 mod catalog;
 pub mod config;
 mod cycle;
+mod holds;
 mod mail;
 mod order;
 mod outlook;

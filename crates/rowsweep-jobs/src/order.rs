@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use rowsweep_core::{
-    Action, Count, DeleteSourceSpec, ExpireScope, ExpireSpec, Job, JobSpec, Plan, PruneSpec, Report, RestoreSpec,
-    Result,
+    Action, Count, DeleteSourceSpec, EraseSpec, ExpireScope, ExpireSpec, Job, JobSpec, Plan, PruneSpec, Report,
+    RestoreSpec, Result,
 };
 use rowsweep_db::Database;
 use rowsweep_engine::{
-    self as engine, Aging, Context, Control, Effort, Expiry, Planned, PlannedDeletion, Pruning, Restoration, Tally,
-    Transfer, TransferSpec, medium,
+    self as engine, Aging, Context, Control, Effort, Erasure, Expiry, Planned, PlannedDeletion, Pruning, Restoration,
+    Tally, Transfer, TransferSpec, medium,
 };
-use rowsweep_store::{RowFilter, Run, Store};
+use rowsweep_store::{Compaction, RowFilter, Run, Store};
 
 use crate::Approve;
 
@@ -29,6 +29,8 @@ pub enum Work {
     DeleteSource { store: String, database: String, spec: DeleteSourceSpec },
     Restore { store: String, database: String, spec: RestoreSpec },
     Expire { store: String, spec: ExpireSpec },
+    Erase { store: String, spec: EraseSpec },
+    Compact { store: String },
     Prune { database: String, spec: PruneSpec },
     Age { database: String, backend: String, spec: JobSpec },
     Transfer { source: String, target: String, spec: TransferSpec },
@@ -47,6 +49,8 @@ pub enum Preview<'a> {
     Restore(&'a Report),
     /// What an `expire` or a `prune` would remove, in words, and as `attempted` rows and `removed` files.
     Removal(&'a str, &'a Report),
+    /// What a `compact` would join, as a note.
+    Compaction(&'a Report),
     /// What a `snapshot` or a `refresh` would do, in words, and as `deleted` and `loaded` rows.
     Transfer(&'a str, &'a Report),
 }
@@ -61,7 +65,7 @@ impl Preview<'_> {
                 });
                 counts.fold(Count::default(), |sum, count| sum + count)
             }
-            Self::Restore(report) | Self::Removal(_, report) | Self::Transfer(_, report) => {
+            Self::Restore(report) | Self::Compaction(report) | Self::Removal(_, report) | Self::Transfer(_, report) => {
                 Count { rows: report.rows.attempted, estimated: false }
             }
         }
@@ -86,6 +90,8 @@ pub(crate) enum Prepared<'a> {
     },
     /// A policy's store is not there until its first rows have come.
     Expire(Option<(Arc<Store>, Expiry)>),
+    Erase(Arc<Store>, Box<Erasure>),
+    Compact(Store, Compaction),
     Prune {
         database: Box<dyn Database>,
         pruning: Pruning,
@@ -117,6 +123,8 @@ impl Order {
             Work::DeleteSource { .. } => ("store", Action::DeleteSource.name()),
             Work::Restore { spec, .. } => (spec.table.as_deref().unwrap_or("store"), "restore"),
             Work::Expire { spec, .. } => (spec.table.as_deref().unwrap_or("store"), "expire"),
+            Work::Erase { spec, .. } => (spec.table.as_str(), "erase"),
+            Work::Compact { .. } => ("store", "compact"),
             Work::Prune { .. } => ("content", "prune"),
             Work::Transfer { spec, .. } => (spec.tables.first().map_or("", |first| &first.table), spec.action()),
         };
@@ -171,6 +179,17 @@ impl Order {
                 (!preparing.is_dry_run).then(|| store.tidy()).transpose()?;
                 let expiry = engine::plan_expiry(spec, &store, preparing.filter, control)?;
                 Ok(Prepared::Expire(Some((store, expiry))))
+            }
+            Work::Erase { store, spec } => {
+                let store = Arc::new(open_store(store, job)?);
+                (!preparing.is_dry_run).then(|| store.tidy()).transpose()?;
+                engine::plan_erasure(spec, &store, preparing.filter, control)
+                    .map(|erasure| Prepared::Erase(store, erasure.into()))
+            }
+            Work::Compact { store } => {
+                let store = open_store(store, job)?;
+                (!preparing.is_dry_run).then(|| store.tidy()).transpose()?;
+                store.plan_compaction(&|| control.check()).map(|compaction| Prepared::Compact(store, compaction))
             }
             Work::Age { database, backend, spec } => {
                 spec.check()?;
@@ -245,7 +264,7 @@ impl Prepared<'_> {
             Self::Restore { .. } if !preparing.is_dry_run => Ok(()),
             Self::Restore { store, database, spec } => {
                 let restoration =
-                    Restoration { spec, store, database: &**database, filter: preparing.filter, dry_run: true };
+                    Restoration { spec, store, database: &**database, filter: preparing.filter, auditor: None };
                 engine::restore(&restoration, preparing.control, &tally)?;
                 show(Preview::Restore(&tally.report(Ok(()))))
             }
@@ -257,6 +276,18 @@ impl Prepared<'_> {
                     described.as_deref().unwrap_or("from a store that has no rows yet"),
                     &tally.report(Ok(())),
                 ))
+            }
+            Self::Erase(store, erasure) => {
+                erasure.count(&tally, false);
+                show(Preview::Removal(
+                    &format!("from {}: {}", store.label(), erasure.description()),
+                    &tally.report(Ok(())),
+                ))
+            }
+            Self::Compact(..) if !preparing.is_dry_run => Ok(()),
+            Self::Compact(_, compaction) => {
+                engine::forecast_compaction(compaction, &tally);
+                show(Preview::Compaction(&tally.report(Ok(()))))
             }
             Self::Age { aging, .. } => show(Preview::Plan(aging.plan())),
             Self::Transfer { transfer, .. }
@@ -285,10 +316,13 @@ impl Prepared<'_> {
                 engine::delete_source(&planned, &store, &*database, context)
             }
             Self::Restore { store, database, spec } => {
-                let restoration = Restoration { spec, store: &store, database: &*database, filter, dry_run: false };
+                let restoration =
+                    Restoration { spec, store: &store, database: &*database, filter, auditor: Some(context.auditor) };
                 engine::restore(&restoration, context.control, context.tally)
             }
-            Self::Expire(found) => found.map_or(Ok(()), |(store, expiry)| expiry.expire(&store, context)),
+            Self::Expire(found) => found.map_or(Ok(()), |(store, expiry)| expiry.expire(&store, filter, context)),
+            Self::Erase(store, erasure) => erasure.erase(&store, filter, context),
+            Self::Compact(store, compaction) => engine::compact(&compaction, &store, context),
             Self::Age { database, aging } => aging.age(&*database, context),
             Self::Transfer { transfer, .. } => transfer.run(context),
             Self::Prune { database, pruning } => pruning.prune(&*database, context),

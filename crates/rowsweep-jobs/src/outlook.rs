@@ -29,7 +29,10 @@ impl Runner<'_> {
             rows = rows + preview.rows();
             match preview {
                 Preview::Plan(plan) => due = plan.forecasts.iter().fold(due, |sum, forecast| sum + forecast.going),
-                Preview::Restore(report) | Preview::Removal(_, report) | Preview::Transfer(_, report) => {
+                Preview::Restore(report)
+                | Preview::Compaction(report)
+                | Preview::Removal(_, report)
+                | Preview::Transfer(_, report) => {
                     due.rows += report.tables.first().map_or(0, |root| root.rows.attempted);
                     files += report.files.removed;
                 }

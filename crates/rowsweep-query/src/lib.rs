@@ -15,6 +15,7 @@ use std::time::Duration;
 
 use datafusion::arrow::array::{AsArray, RecordBatch};
 use datafusion::arrow::datatypes::{SchemaRef, UInt32Type};
+use datafusion::common::SchemaError;
 use datafusion::error::DataFusionError;
 use datafusion::execution::FunctionRegistry;
 use datafusion::execution::memory_pool::FairSpillPool;
@@ -23,7 +24,7 @@ use datafusion::prelude::{SQLOptions, SessionConfig, SessionContext};
 use datafusion::sql::parser::Statement;
 use futures_util::TryStreamExt;
 use rowsweep_core::{Error, Result};
-use rowsweep_store::{PieceId, RowSet, Search, State, Store, Subset};
+use rowsweep_store::{PieceId, RowSet, Search, State, Store, Subset, UNKNOWN_COLUMN};
 
 pub use self::output::Format;
 use self::table::Archive;
@@ -141,6 +142,9 @@ fn explained(error: DataFusionError) -> Error {
         }
         DataFusionError::ResourcesExhausted(_) => Error::refused("the query needs more memory than it may use")
             .remedy("Narrow it, or raise --max-memory, or for the server --query-memory."),
+        root @ DataFusionError::SchemaError(error, _) if matches!(**error, SchemaError::FieldNotFound { .. }) => {
+            Error { native_codes: vec![UNKNOWN_COLUMN.to_owned()], ..Error::refused(root.message().trim().to_owned()) }
+        }
         root => Error::refused(root.message().trim().to_owned()),
     }
 }

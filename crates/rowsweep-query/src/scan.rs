@@ -48,8 +48,7 @@ impl Scan {
         let mut fields: Vec<usize> =
             self.schema.fields().iter().filter_map(|field| field_of(&stored, field.name())).collect();
         fields.sort_unstable();
-        let read =
-            (!fields.is_empty()).then(|| archive.store.medium().scan(stored, &fields, Text::Views)).transpose()?;
+        let read = (!fields.is_empty()).then(|| archive.store.scan(stored, &fields, Text::Views)).transpose()?;
         let exactly = CastOptions { safe: false, ..CastOptions::default() };
         let columns = self.schema.fields().iter().map(|field| -> Result<ArrayRef> {
             let own = field_of(&stored, field.name()).and_then(|own| fields.binary_search(&own).ok());

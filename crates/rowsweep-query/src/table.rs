@@ -135,7 +135,7 @@ impl ArchivedTable {
         let mut ends = [Vec::new(), Vec::new()];
         for stored in pieces {
             let own = field_of(stored, field.name());
-            let bounds = own.map(|own| self.archive.store.medium().bounds(*stored, own)).transpose()?.flatten();
+            let bounds = own.map(|own| self.archive.store.bounds(*stored, own)).transpose()?.flatten();
             // Another type may have another order.
             let is_alike = |own: &DataType| {
                 own == field.data_type() || (own, field.data_type()) == (&DataType::Utf8, &DataType::Utf8View)

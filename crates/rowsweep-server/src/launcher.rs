@@ -13,7 +13,7 @@ use rowsweep_core::words::{counted, size};
 use rowsweep_core::{Error, ErrorKind, Job, Note, Report};
 use rowsweep_engine::{Context, Effort, Notebook, medium, new_job};
 use rowsweep_jobs::config::Config;
-use rowsweep_jobs::{Catalog, Cycle, Order, Policy, Runner, Work, report};
+use rowsweep_jobs::{Catalog, Cycle, Order, Policy, Preview, Runner, Work, report};
 use serde_json::json;
 
 use crate::api::Start;
@@ -54,6 +54,21 @@ pub(crate) fn request_of(job: &str) -> String {
 }
 
 impl Call {
+    /// The counts of a job that works them out as a report.
+    pub fn preview(&self, work: Work) -> Answer<Report> {
+        let (control, mut found) = (self.app.stop.beneath(), None);
+        Runner { filter: self.app.engine.filter, ..Runner::new(&control) }.preview(
+            &Order { work, policy: None },
+            &mut |preview| {
+                if let Preview::Transfer(_, report) | Preview::Removal(_, report) = preview {
+                    found = Some(report.clone());
+                }
+                Ok(())
+            },
+        )?;
+        Ok(found.ok_or_else(|| Error::refused("its rows could not be counted"))?)
+    }
+
     /// Answers with the job: 202 if this request started it, and 200 if the same request had already.
     pub fn launch(&self, start: &Start) -> Answer {
         let (asked, task) = (json!(start).to_string(), start.task(self));
@@ -68,10 +83,11 @@ impl Call {
         }
         if is_new {
             let (task, job, catalog) = (task?, Arc::new(OnceLock::new()), self.app.catalog.reopen()?);
-            let (app, user, own_job, request) = (self.app.clone(), self.user.name.clone(), job.clone(), asked.clone());
+            let (app, user, own_job, request) =
+                (self.app.clone(), self.user.name.clone(), job.clone(), start.may_be_kept().then(|| asked.clone()));
             let thread = thread::spawn(move || {
                 let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
-                    attend(&app, &catalog, &user, task, &request, &own_job)
+                    attend(&app, &catalog, &user, task, request.as_deref(), &own_job)
                 }));
                 let _ =
                     own_job.set(Err(Problem::new(StatusCode::INTERNAL_SERVER_ERROR, "the job ended before it began")));
@@ -91,12 +107,19 @@ impl Call {
     }
 }
 
-fn attend(app: &App, catalog: &Catalog, user: &str, task: Task, request: &str, first: &OnceLock<Answer<String>>) {
+fn attend(
+    app: &App,
+    catalog: &Catalog,
+    user: &str,
+    task: Task,
+    request: Option<&str>,
+    first: &OnceLock<Answer<String>>,
+) {
     let control = app.stop.beneath();
     let started = |job: &Job| {
         if first.get().is_none() {
             // Without it, the job only can't be retried.
-            let _ = catalog.add(&request_of(&job.id), request.as_bytes());
+            let _ = request.map(|request| catalog.add(&request_of(&job.id), request.as_bytes()));
             let _ = first.set(Ok(job.id.clone()));
         }
     };

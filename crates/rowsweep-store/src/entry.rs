@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use rowsweep_core::{Action, ContentPath, Identity, Relation, Stamp, Status, TableName};
+use rowsweep_core::{Action, Certificate, ContentPath, Identity, Relation, Stamp, Status, TableName};
 use serde::{Deserialize, Serialize};
 
 use crate::content::{Blob, Manifest};
@@ -70,6 +70,12 @@ pub(crate) enum Entry {
         added: Vec<DataFile>,
         reconciled: Option<u64>,
     },
+    /// A legal hold was placed or released. Its condition lies beside the log.
+    Hold {
+        id: String,
+        is_placed: bool,
+    },
+    Erased(Certificate),
     /// The Delta tables are as of `through`. Files of rewrites that began before this entry can no longer be logged.
     Tidied {
         through: u64,
@@ -137,6 +143,9 @@ pub struct FamilyRecord {
     pub followed: Vec<Relation>,
     /// The other keys by which these tables refer to any table.
     pub outgoing: Vec<Relation>,
+    /// The relations whose references were set to NULL. Each has a shape of its own, at the end of `shapes`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub detached: Vec<Relation>,
     /// Whether its batches could have been taken in any order.
     pub independent: bool,
     /// Whether a row can be in two families.

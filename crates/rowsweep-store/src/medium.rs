@@ -109,6 +109,9 @@ pub trait Medium: Send + Sync {
     /// Fails with `Damaged` if that is not what the state says.
     fn check_published(&self, state: &State, folder: &str) -> Result<()>;
 
+    /// Sees to it that what was removed from these folders is gone. Returns where copies may remain.
+    fn wipe(&self, folders: &[String]) -> Result<Option<String>>;
+
     /// Whether anything lies where tables would.
     fn has_tables(&self) -> Result<bool>;
 

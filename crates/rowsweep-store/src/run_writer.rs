@@ -6,14 +6,17 @@ use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use rowsweep_core::{
-    Error, ErrorKind, Family, FamilySpec, OwnerSpec, Relation, Result, Rows, Stamp, Status, Table, TableName,
+    Error, ErrorKind, Family, FamilySpec, Link, Origin, OwnerSpec, Relation, Result, Rows, Stamp, Status, Table,
+    TableName,
 };
 use serde::{Deserialize, Serialize};
 
 use crate::commits::Commits;
 use crate::entry::Entry;
+use crate::tidy::rewritten_name;
 use crate::{
-    Batch, Content, DataFile, FamilyRecord, Haste, NewFile, PieceId, RowSet, Run, RunEnd, Shape, State, Store, log,
+    Batch, Content, DataFile, FamilyRecord, Haste, Medium, NewFile, PieceId, RowSet, Run, RunEnd, Shape, State, Store,
+    log,
 };
 
 /// A run that has yet to be logged.
@@ -35,13 +38,35 @@ pub struct RunRequest {
     pub owners: Vec<OwnerSpec>,
 }
 
-pub(crate) fn request_path(run: &str) -> String {
-    format!("runs/{run}.json")
+const REQUESTS: &str = "runs";
+
+fn request_path(run: &str) -> String {
+    format!("{REQUESTS}/{run}.json")
+}
+
+/// An erasure writes a request again under a later name, since nothing can be replaced in one step.
+fn rewritten_requests(medium: &dyn Medium, run: &str) -> Result<Vec<String>> {
+    let names = medium.list(REQUESTS)?.into_iter().filter(|name| name.starts_with(&format!("{run}.part-")));
+    Ok(names.map(|name| format!("{REQUESTS}/{name}")).collect())
+}
+
+pub(crate) fn read_request(medium: &dyn Medium, run: &str) -> Result<RunRequest> {
+    log::read_record(medium, &request_path(run)).or_else(|error| match rewritten_requests(medium, run)?.first() {
+        Some(path) => log::read_record(medium, path),
+        None => Err(error),
+    })
 }
 
 impl Store {
     pub fn request_of(&self, run: &str) -> Result<RunRequest> {
-        log::read_record(&*self.medium, &request_path(run))
+        read_request(&*self.medium, run)
+    }
+
+    pub fn replace_request(&self, run: &str, request: &RunRequest) -> Result<()> {
+        let earlier = rewritten_requests(&*self.medium, run)?;
+        let path = request_path(&format!("{run}.{}", rewritten_name(&self.state())));
+        self.medium.create(&path, log::seal(request)?, Haste::Patient)?;
+        earlier.iter().chain([&request_path(run)]).try_for_each(|path| self.medium.remove(path))
     }
 }
 
@@ -78,7 +103,7 @@ impl<'a> RunWriter<'a> {
 
     fn started_entry(&self, state: &State) -> Entry {
         let mut shapes = state.shapes.clone();
-        let mut place_of = |table: &Arc<Table>| {
+        let mut place_of = |table: &Table| {
             let shape = Shape::of(table, &shapes);
             shapes.iter().position(|known| **known == shape).unwrap_or_else(|| {
                 shapes.push(Arc::new(shape));
@@ -86,8 +111,27 @@ impl<'a> RunWriter<'a> {
             })
         };
         let families = self.start.families.iter().map(|(family, outgoing)| FamilyRecord {
-            shapes: family.tables.iter().map(&mut place_of).collect(),
-            followed: family.links.iter().filter(|link| link.follows()).map(|link| link.relation.clone()).collect(),
+            shapes: (family
+                .tables
+                .iter()
+                .map(|table| (**table).clone())
+                .chain(family.detaching().map(Link::detached_table)))
+            .map(|table| place_of(&table))
+            .collect(),
+            followed: family
+                .links
+                .iter()
+                .filter(|link| link.follows())
+                .map(|link| link.relation.clone())
+                // So that they expire, and are restored, with the rows that they referred to.
+                .chain(family.detaching().map(|link| Relation {
+                    child: link.detached_table().name,
+                    cascade: true,
+                    origin: Origin::ForeignKey,
+                    ..link.relation.clone()
+                }))
+                .collect(),
+            detached: family.detaching().map(|link| link.relation.clone()).collect(),
             outgoing: outgoing.clone(),
             independent: family.is_independent(),
             shares_rows: family.shares_rows(),

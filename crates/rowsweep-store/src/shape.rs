@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
-use rowsweep_core::{Column, EXACT_COLUMN, Kind, Table, TableName};
+use rowsweep_core::{Column, DETACHED, EXACT_COLUMN, Kind, Table, TableName};
 use serde::{Deserialize, Serialize};
 
 use crate::Text;
@@ -86,6 +86,11 @@ impl Shape {
     /// Whether files record a field's least and greatest value. Readers skip row groups by keys and times.
     pub fn has_bounds(&self, field: usize) -> bool {
         self.key.contains(&field) || self.columns.get(field).is_some_and(|column| column.kind.is_time())
+    }
+
+    /// Whether it holds the references that `--detach` cleared, and not rows of the source.
+    pub fn is_detached(&self) -> bool {
+        self.table.name.starts_with(DETACHED)
     }
 
     /// The columns that make a row what it is.

@@ -1,10 +1,10 @@
 //! What the log adds up to.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use rowsweep_core::words::{counted, nearest};
-use rowsweep_core::{Action, Error, Identity, Result, Status};
+use rowsweep_core::{Action, Certificate, Error, Identity, Result, Status};
 use serde::{Deserialize, Serialize};
 
 use crate::content::{Blob, Manifest};
@@ -30,6 +30,16 @@ pub struct Stored<'a> {
     pub group: usize,
 }
 
+impl Stored<'_> {
+    /// Its file's path, and its place there. Unlike its id, this tells a hidden piece from a shown one.
+    pub fn place(&self) -> (String, usize) {
+        (self.file.path.clone(), self.group)
+    }
+}
+
+/// Some rows of a store, hidden or not, by their pieces' places. It names no piece of which it has none.
+pub type Marked = BTreeMap<(String, usize), RowSet>;
+
 /// Some rows of a store. It names no piece of which it has none.
 pub type Subset = BTreeMap<PieceId, RowSet>;
 
@@ -48,6 +58,11 @@ pub struct State {
     /// By their ids, which last through rewrites.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub packs: BTreeMap<String, Blob>,
+    /// The ids of its legal holds.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub holds: BTreeSet<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub erasures: Vec<Certificate>,
     /// Copies have given way to every batch up to this one.
     pub(crate) reconciled: u64,
     /// The number of the last `Tidied` entry.
@@ -133,6 +148,9 @@ impl State {
                 self.add(added)?;
                 self.reconciled = reconciled.unwrap_or(self.reconciled);
             }
+            Entry::Hold { id, is_placed: true } => drop(self.holds.insert(id)),
+            Entry::Hold { id, is_placed: false } => drop(self.holds.remove(&id)),
+            Entry::Erased(certificate) => self.erasures.push(certificate),
             Entry::Tidied { through } => {
                 self.tidied = number;
                 self.untidy_runs.retain(|_, since| *since >= through);
@@ -203,9 +221,25 @@ impl State {
         pieces
     }
 
-    /// A piece as it now is, unless its file has been replaced.
-    pub fn current(&self, earlier: Stored) -> Result<&Piece> {
-        self.files.get(&earlier.file.path).map(|file| &file.pieces[earlier.group]).ok_or_else(superseded)
+    /// A piece where it now lies, which may be in a larger file. Fails if it has lost rows.
+    pub fn current<'a>(&'a self, earlier: Stored) -> Result<Stored<'a>> {
+        let in_place = self.files.get(&earlier.file.path).and_then(|file| self.pieces_in(file).nth(earlier.group));
+        let is_same = |stored: &Stored| {
+            stored.shape.folder == earlier.shape.folder
+                && (stored.piece.id(), &stored.piece.hash) == (earlier.piece.id(), &earlier.piece.hash)
+        };
+        in_place.or_else(|| self.versions().filter(|stored| !stored.file.hidden).find(is_same)).ok_or_else(superseded)
+    }
+
+    /// Every piece, hidden or not.
+    pub fn versions(&self) -> impl Iterator<Item = Stored<'_>> {
+        self.files.values().flat_map(|file| self.pieces_in(file))
+    }
+
+    /// Whether a job is at work on a batch's run, or was interrupted in it.
+    pub fn is_busy(&self, batch: u64) -> bool {
+        let run = self.run_of(batch);
+        run.end.is_none() || run.is_being_deleted() || self.batches[&batch].doubt == Some(Doubt::Restore)
     }
 
     /// Deals pieces, in the order of archiving, into sets that hold whole families: a batch, or all of a copy whose

@@ -1,13 +1,16 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use arrow_array::RecordBatch;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use rowsweep_core::{Error, ErrorKind, Identity, Key, Result, Rows, Status};
 
 use crate::entry::Entry;
 use crate::log::{ENTRIES, Log, fail_on_cue, file_name, hash};
-use crate::{Content, DataFile, Haste, Medium, NewFile, PieceId, RowSet, RunEnd, State, Stored, Text};
+use crate::{Bounds, Content, DataFile, Haste, Medium, NewFile, PieceId, RowSet, RunEnd, State, Stored, Text};
+
+pub(crate) const CURSORS: &str = "cursors";
 
 pub struct Store {
     pub(crate) medium: Box<dyn Medium>,
@@ -123,7 +126,34 @@ impl Store {
 
     /// The rows of a piece, checked against their hash.
     pub fn read(&self, stored: Stored) -> Result<Rows> {
-        self.medium.read(stored)
+        self.following(stored, &|stored| self.medium.read(stored))
+    }
+
+    /// See [`Medium::scan`].
+    pub fn scan(&self, stored: Stored, fields: &[usize], text: Text) -> Result<RecordBatch> {
+        self.following(stored, &|stored| self.medium.scan(stored, fields, text))
+    }
+
+    pub fn bounds(&self, stored: Stored, field: usize) -> Result<Option<Bounds>> {
+        self.following(stored, &|stored| self.medium.bounds(stored, field))
+    }
+
+    /// Follows a piece whose file another job has joined with others since we saw the log.
+    fn following<T>(&self, stored: Stored, read: &dyn Fn(Stored) -> Result<T>) -> Result<T> {
+        let error = match read(stored) {
+            Err(error) if matches!(error.kind, ErrorKind::Damaged | ErrorKind::Store) => error,
+            outcome => return outcome,
+        };
+        let known = self.state();
+        let state = if known.files.contains_key(&stored.file.path) {
+            self.fresh_state().map_err(|_| error.clone())?
+        } else {
+            known
+        };
+        match state.current(stored)? {
+            moved if moved.file.path != stored.file.path => self.following(moved, read),
+            _ => Err(error),
+        }
     }
 
     /// As `read`, but only these columns, in this order.
@@ -132,7 +162,7 @@ impl Store {
         fields.sort_unstable();
         fields.dedup();
         let places: Vec<usize> = columns.iter().filter_map(|column| fields.binary_search(column).ok()).collect();
-        Ok(Rows::from_batch(&self.medium.scan(stored, &fields, Text::Plain)?)?.project(&places))
+        Ok(Rows::from_batch(&self.scan(stored, &fields, Text::Plain)?)?.project(&places))
     }
 
     pub fn medium(&self) -> &dyn Medium {
@@ -174,7 +204,7 @@ impl Store {
     }
 
     fn cursor_path(job: &str) -> String {
-        format!("cursors/{}.json", hash(job.as_bytes()))
+        format!("{CURSORS}/{}.json", hash(job.as_bytes()))
     }
 
     /// Where the last run of this job stopped for lack of time. Cursors hold keys, so they stay out of the log.

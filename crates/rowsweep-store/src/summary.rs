@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use rowsweep_core::{Action, Identity, Result, Status, TableName};
+use rowsweep_core::{Action, Certificate, Hold, Identity, Result, Status, TableName};
 use serde::Serialize;
 
 use crate::Store;
@@ -24,6 +24,8 @@ pub struct Summary {
     pub batches_in_doubt: usize,
     pub tables: Vec<TableSummary>,
     pub runs: Vec<RunSummary>,
+    pub holds: Vec<Hold>,
+    pub erasures: Vec<Certificate>,
 }
 
 #[derive(Debug, Clone, Serialize)]
@@ -115,6 +117,8 @@ impl Store {
             content_bytes: state.content().1,
             batches_in_doubt: state.batches.values().filter(|batch| batch.doubt.is_some()).count(),
             tables: tables.into_values().collect(),
+            holds: self.holds(&state)?,
+            erasures: state.erasures.clone(),
             runs,
         })
     }

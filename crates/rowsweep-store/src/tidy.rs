@@ -8,11 +8,11 @@ use rowsweep_core::{ErrorKind, Result};
 use crate::content::{MANIFESTS, PACKS};
 use crate::entry::Entry;
 use crate::store::superseded;
-use crate::{Content, DataFile, Haste, NewFile, RowSet, State, Store, Stored, Yielded, parallel};
+use crate::{Content, DataFile, Haste, Marked, NewFile, RowSet, State, Store, Stored, Yielded, parallel};
 
 /// A file is joined in memory, so these two bound memory too.
 const FILE_BYTES: u64 = 24 << 20;
-const JOINS_AT_ONCE: usize = 2;
+pub(crate) const JOINS_AT_ONCE: usize = 2;
 const MOST_PIECES: usize = 512;
 /// Starts the name of a file that a rewrite made, followed by the number of entries that it had seen.
 const REWRITTEN: &str = "part-";
@@ -21,39 +21,46 @@ pub(crate) fn rewritten_name(seen: &State) -> String {
     format!("{REWRITTEN}{:010}-{}", seen.entries, uuid::Uuid::new_v4().simple())
 }
 
-/// Rows to destroy, by their file's path and their piece's place in it.
-pub type Removal = BTreeMap<(String, usize), RowSet>;
-
 impl Store {
     /// Takes rows out of the store for good, all or none. Their files, and the old data files, go when it is next tidied.
-    pub fn remove_rows(&self, state: &State, removal: &Removal) -> Result<()> {
+    /// It fails unless the store has no hold but `holds`, which the caller has heeded.
+    pub fn remove_rows(&self, state: &State, removal: &Marked, holds: &BTreeSet<String>) -> Result<()> {
         let paths: BTreeSet<&String> = removal.keys().map(|(path, _)| path).collect();
         let inputs: Vec<&DataFile> = paths.into_iter().map(|path| &state.files[path]).collect();
         let added = parallel::map(JOINS_AT_ONCE, &inputs, |file| {
-            let rest =
-                state.pieces_in(file).filter_map(|stored| match removal.get(&(file.path.clone(), stored.group)) {
-                    Some(gone) => self.part_of(stored, |row| !gone.contains(row)),
-                    None => Some(Ok(Content::Stored(stored))),
-                });
+            let rest = state.pieces_in(file).filter_map(|stored| match removal.get(&stored.place()) {
+                Some(gone) => self.part_of(stored, |row| !gone.contains(row)),
+                None => Some(Ok(Content::Stored(stored))),
+            });
             self.write_file(state, file.shape, if file.hidden { "hidden" } else { "tables" }, rest)
         })?;
-        self.replace(state, &inputs, &added.into_iter().flatten().collect::<Vec<_>>(), None)
+        let added: Vec<DataFile> = added.into_iter().flatten().collect();
+        self.append(|now| {
+            if now.holds.is_subset(holds) { rewritten((state, now), &inputs, &added, None) } else { Err(superseded()) }
+        })
+        .map(drop)
     }
 
     /// Does nothing, at no cost, if nothing was logged since it last ran.
     pub fn tidy(&self) -> Result<()> {
+        self.despite_rivals(|| self.tidy_once())
+    }
+
+    /// Tries a rewrite again if another job got in its way.
+    pub(crate) fn despite_rivals(&self, rewrite: impl Fn() -> Result<()>) -> Result<()> {
         const ATTEMPTS: usize = 5;
         for _ in 1..ATTEMPTS {
-            match self.tidy_once() {
+            let before = self.state().entries;
+            match rewrite() {
                 Err(error) if error.kind == ErrorKind::Superseded => {}
                 // The job that got there first has removed our inputs, or the file that we were writing.
                 Err(error)
                     if matches!(error.kind, ErrorKind::Damaged | ErrorKind::Store)
-                        && self.state().entries < self.fresh_state()?.entries => {}
+                        && before < self.fresh_state()?.entries => {}
                 outcome => return outcome,
             }
         }
-        self.tidy_once()
+        rewrite()
     }
 
     fn tidy_once(&self) -> Result<()> {
@@ -62,7 +69,7 @@ impl Store {
         }
         self.reconcile()?;
         fail::fail_point!("after-reconcile");
-        self.collect_content()?;
+        self.collect_content(false)?;
         let state = self.state();
         if self.medium.prefers_large_files() {
             self.join_files(&state)?;
@@ -94,21 +101,8 @@ impl Store {
         contents.peek().is_some().then(|| self.write(file, &mut contents)).transpose()
     }
 
-    /// Logs a rewrite, unless its inputs changed or its outputs may have been taken for leftovers.
     fn replace(&self, seen: &State, inputs: &[&DataFile], added: &[DataFile], reconciled: Option<u64>) -> Result<()> {
-        self.append(|state| {
-            let inputs_changed = inputs.iter().any(|input| state.files.get(&input.path) != Some(input));
-            let fenced = !added.is_empty() && state.tidied >= seen.entries;
-            if inputs_changed || fenced || reconciled.is_some() && state.reconciled != seen.reconciled {
-                return Err(superseded());
-            }
-            Ok(Entry::Rewritten {
-                removed: inputs.iter().map(|input| input.path.clone()).collect(),
-                added: added.to_vec(),
-                reconciled,
-            })
-        })
-        .map(drop)
+        self.append(|now| rewritten((seen, now), inputs, added, reconciled)).map(drop)
     }
 
     /// Takes the rows that have given way out of the tables' files. Those that differ from their successor are kept.
@@ -163,10 +157,20 @@ impl Store {
         }
         let sets = by_run_and_shape.into_values().flat_map(fill).filter(|inputs| inputs.len() > 1);
         parallel::for_each(JOINS_AT_ONCE, sets, |inputs| {
-            let parts = inputs.iter().flat_map(|file| state.pieces_in(file)).map(|stored| Ok(Content::Stored(stored)));
-            let joined = self.write_file(state, inputs[0].shape, "tables", parts)?;
-            self.replace(state, &inputs, joined.as_slice(), None)
+            self.join(state, &inputs, inputs.iter().flat_map(|file| state.pieces_in(file)))
         })
+    }
+
+    /// Replaces files of one shape by one that has their `pieces`, in this order.
+    pub(crate) fn join<'a>(
+        &self,
+        state: &State,
+        inputs: &[&DataFile],
+        pieces: impl Iterator<Item = Stored<'a>>,
+    ) -> Result<()> {
+        let joined =
+            self.write_file(state, inputs[0].shape, "tables", pieces.map(|stored| Ok(Content::Stored(stored))))?;
+        self.replace(state, inputs, joined.as_slice(), None)
     }
 
     /// Removes the data files that the log does not name, and can't come to name.
@@ -197,8 +201,15 @@ impl Store {
     }
 }
 
+impl DataFile {
+    /// Whether there is room for another like it in a large one.
+    pub(crate) fn is_small(&self) -> bool {
+        2 * self.bytes() < FILE_BYTES && 2 * self.pieces.len() < MOST_PIECES
+    }
+}
+
 /// Deals files, in order, into sets that each make one large file.
-fn fill(files: Vec<&DataFile>) -> Vec<Vec<&DataFile>> {
+pub(crate) fn fill(files: Vec<&DataFile>) -> Vec<Vec<&DataFile>> {
     let mut sets: Vec<Vec<&DataFile>> = Vec::new();
     let (mut bytes, mut pieces) = (0, 0);
     for file in files {
@@ -212,4 +223,23 @@ fn fill(files: Vec<&DataFile>) -> Vec<Vec<&DataFile>> {
         }
     }
     sets
+}
+
+/// The entry of a rewrite, unless its inputs have changed or its outputs may have been taken for leftovers.
+fn rewritten(
+    (seen, now): (&State, &State),
+    inputs: &[&DataFile],
+    added: &[DataFile],
+    reconciled: Option<u64>,
+) -> Result<Entry> {
+    let inputs_changed = inputs.iter().any(|input| now.files.get(&input.path) != Some(input));
+    let fenced = !added.is_empty() && now.tidied >= seen.entries;
+    if inputs_changed || fenced || reconciled.is_some() && now.reconciled != seen.reconciled {
+        return Err(superseded());
+    }
+    Ok(Entry::Rewritten {
+        removed: inputs.iter().map(|input| input.path.clone()).collect(),
+        added: added.to_vec(),
+        reconciled,
+    })
 }

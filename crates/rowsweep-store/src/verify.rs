@@ -7,9 +7,11 @@ use rowsweep_core::{Action, Error, ErrorKind, Result};
 use serde::Serialize;
 
 use crate::content::{check_manifest, read_pack};
+use crate::entry::Entry;
+use crate::holds::read_hold;
 use crate::log::{self, CHECKPOINTS, ENTRIES, Log, damaged, file_name, number_of};
-use crate::run_writer::request_path;
-use crate::{DataFile, Medium, RunRequest, State, parallel};
+use crate::run_writer::read_request;
+use crate::{DataFile, Medium, State, parallel};
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Finding {
@@ -49,6 +51,30 @@ impl Findings {
 /// `progress` is told of the bytes of each file that has been checked, and of those of all files. It can
 /// stop the check.
 pub fn verify(medium: &dyn Medium, progress: &(dyn Fn(u64, u64) -> Result<()> + Sync)) -> Result<Verification> {
+    const ATTEMPTS: usize = 3;
+    for _ in 1..ATTEMPTS {
+        let found = verify_once(medium, progress)?;
+        let newer = medium.list_after(ENTRIES, &file_name(found.log_entries.saturating_sub(1)))?;
+        let replaces_files = |number| {
+            matches!(
+                log::read(medium, ENTRIES, number),
+                Ok(Entry::Rewritten { .. } | Entry::Collected { .. } | Entry::Hold { .. })
+            )
+        };
+        // What is missing may only have been replaced meanwhile.
+        let may_be_stale =
+            !found.findings.is_empty() && found.findings.iter().all(|finding| finding.message.ends_with("is missing"));
+        if !may_be_stale
+            || found.log_entries == 0
+            || !newer.iter().filter_map(|name| number_of(name)).any(replaces_files)
+        {
+            return Ok(found);
+        }
+    }
+    verify_once(medium, progress)
+}
+
+fn verify_once(medium: &dyn Medium, progress: &(dyn Fn(u64, u64) -> Result<()> + Sync)) -> Result<Verification> {
     let findings = Findings::default();
     let state = check_log(medium, &findings)?;
     let bytes = state.files.values().map(DataFile::bytes).sum::<u64>()
@@ -65,7 +91,10 @@ pub fn verify(medium: &dyn Medium, progress: &(dyn Fn(u64, u64) -> Result<()> + 
         progress(file.bytes(), bytes)
     })?;
     for copy in state.runs.values().filter(|run| run.action == Action::Copy) {
-        findings.note(log::read_record::<RunRequest>(medium, &request_path(&copy.id)))?;
+        findings.note(read_request(medium, &copy.id))?;
+    }
+    for id in &state.holds {
+        findings.note(read_hold(medium, id))?;
     }
     for folder in state.files.values().map(|file| &state.shapes[file.shape].folder).collect::<BTreeSet<_>>() {
         findings.note(medium.check_published(&state, folder))?;

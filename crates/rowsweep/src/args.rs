@@ -3,10 +3,11 @@ use std::path::PathBuf;
 use bytesize::ByteSize;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use rowsweep_core::{
-    Action, DatasetSpec, DeleteSourceSpec, ExpireSpec, FamilySpec, JobSpec, Pace, RestoreSpec, RuleSpec, SnapshotSpec,
-    Status, Triggers,
+    Action, DatasetSpec, DeleteSourceSpec, EraseSpec, ExpireSpec, FamilySpec, JobSpec, Pace, RestoreSpec, RuleSpec,
+    SnapshotSpec, Status, Triggers,
 };
 
+use crate::commands::holds::HoldCommand;
 use crate::commands::serve::{LISTEN, Serve};
 use crate::commands::users::UserCommand;
 
@@ -141,6 +142,36 @@ Without --by, the age is the time since a row was archived. --where is in the SQ
         #[command(flatten)]
         spec: ExpireSpec,
     },
+    /// Remove every trace of a person's rows and files from a store, and leave a certificate
+    #[command(after_help = "Examples:
+  rowsweep erase archive customers --where 'id = 5' --dry-run
+  rowsweep erase archive users --where 'id = 5' --with 'events(user_id)=users(id)'")]
+    Erase {
+        store: String,
+        #[command(flatten)]
+        spec: EraseSpec,
+    },
+
+    /// Join a store's small files into large ones
+    #[command(after_help = "Examples:\n  rowsweep compact archive")]
+    Compact { store: String },
+
+    /// Place, list and release legal holds, which no job deletes past
+    #[command(
+        subcommand,
+        after_help = "Examples:
+  rowsweep hold add shop.db orders --where 'customer_id = 5' --reason 'case 2027-14'
+  rowsweep hold list archive"
+    )]
+    Hold(HoldCommand),
+
+    /// Find what is worth archiving in a database, and print it as a policy file
+    #[command(after_help = "Examples:\n  rowsweep suggest shop.db > policies.toml")]
+    Suggest {
+        #[arg(value_name = "DB")]
+        database: String,
+    },
+
     /// Delete due rows from a frontend, once its backend has them, and keep those deletes from replicating
     #[command(after_help = "Examples:
   rowsweep age postgresql://front/shop orders --backend postgresql://back/shop --setup
@@ -253,7 +284,7 @@ Without --by, the age is the time since a row was archived. --where is in the SQ
         #[arg(long, default_value = "text")]
         format: ReportFormat,
     },
-    /// Search the record of deletions, or check that it is whole
+    /// Search the record of deletions and holds, or check that it is whole
     #[command(after_help = "Examples:\n  rowsweep audit --key 42 --table orders\n  rowsweep audit --verify")]
     Audit(Audit),
     /// Print a completion script for a shell
@@ -410,13 +441,19 @@ impl Command {
             Self::Verify { store, against } => {
                 [(store, true)].into_iter().chain(against.as_mut().map(|database| (database, false))).collect()
             }
-            Self::Show { location: store } | Self::Query(Query { store, .. }) | Self::Expire { store, .. } => {
+            Self::Show { location: store }
+            | Self::Query(Query { store, .. })
+            | Self::Expire { store, .. }
+            | Self::Erase { store, .. }
+            | Self::Compact { store } => {
                 vec![(store, true)]
             }
             Self::Age { backend: other, sweep: Sweep { database, .. }, .. }
             | Self::Sql(Sql { front: database, backend: other, .. })
             | Self::Snapshot { source: database, to: other, .. }
             | Self::Refresh { source: database, to: other, .. } => vec![(database, false), (other, false)],
+            Self::Hold(command) => vec![(command.location(), false)],
+            Self::Suggest { database } => vec![(database, false)],
             _ => Vec::new(),
         }
     }

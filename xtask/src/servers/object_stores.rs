@@ -5,7 +5,7 @@ use std::process::Command;
 use anyhow::Result;
 
 use super::{Home, Process, give_to_server};
-use crate::tools::{conda, npm, output, python, workspace};
+use crate::tools::{conda, debian_program, npm, output, python, workspace};
 
 const USER: &str = "rowsweep";
 /// Made up, and in base 64 as Azure wants it.
@@ -78,6 +78,34 @@ impl ObjectServer {
             "archive",
         ]))?;
         Ok(Self { _process: process, home })
+    }
+
+    /// Switches on versioning in an S3 server's bucket.
+    pub fn keep_versions(&self) -> Result<()> {
+        let (url, body) = (
+            format!("http://{}/archive?versioning=", self.address()),
+            "<VersioningConfiguration><Status>Enabled</Status></VersioningConfiguration>",
+        );
+        let mut curl = Command::new(debian_program("curl", "curl")?);
+        curl.args([
+            "--fail-with-body",
+            "--noproxy",
+            "*",
+            "--aws-sigv4",
+            "aws:amz:us-east-1:s3",
+            "--user",
+            &format!("{USER}:{KEY}"),
+        ]);
+        output(curl.args([
+            "--request",
+            "PUT",
+            "--header",
+            "x-amz-content-sha256: UNSIGNED-PAYLOAD",
+            "--data-binary",
+            body,
+            &url,
+        ]))
+        .map(drop)
     }
 
     pub fn address(&self) -> String {

@@ -9,6 +9,7 @@ mod lag;
 mod link;
 mod load;
 mod readiness;
+mod register;
 mod session;
 mod target;
 mod veil;
@@ -17,13 +18,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rowsweep_core::{Column, Error, Identity, Kind, Relation, Result, Table, TableName, Value};
+use rowsweep_core::{Column, Error, Identity, Kind, Relation, Result, Selection, Table, TableName, Value};
 use sqlparser::dialect::MySqlDialect;
 
 use self::dialect::{backquoted, qualified, string};
 use self::link::Link;
 use self::target::Target;
-use crate::sql::list;
+use crate::sql::{Statement, list};
 use crate::{
     Abilities, Console, Database, JobLock, LagMeter, Lexer, Readiness, Session, Twin, UserSql, heartbeat, user_sql,
 };
@@ -197,6 +198,20 @@ impl Database for MySql {
             return Err(Error::usage("the condition holds an executable comment").remedy("Write it as plain SQL."));
         }
         user_sql::check(sql, &MySqlDialect {})
+    }
+
+    fn spell(&self, selection: &Selection) -> String {
+        Statement::new(&dialect::MySqlDialect { is_mariadb: self.server.is_mariadb }, selection).test()
+    }
+
+    fn wipe(&self, tables: &[TableName]) -> Result<Option<&'static str>> {
+        let mut link = Link::connect(&self.server.target)?;
+        tables.iter().try_for_each(|table| {
+            link.run(&format!("SET lock_wait_timeout = 30; ALTER TABLE {} FORCE", qualified(table)))
+        })?;
+        Ok(Some(
+            "The database's logs, its shared tablespace, replicas and backups keep copies until they are recycled.",
+        ))
     }
 
     fn index_statement(&self, table: &Table, columns: &[String]) -> String {

@@ -7,10 +7,11 @@ use rowsweep_core::{
 
 use super::dialect::{MySqlDialect, backquoted, is_tagged, parts_of, qualified};
 use super::link::{Link, classify};
-use super::{Server, catalog, load, veil};
+use super::{Server, catalog, load, register, veil};
 use crate::sql::{self, Statement};
 use crate::{
-    Access, Change, Definition, Estimate, Fate, Load, Lock, Mark, Query, Session, Sink, Transaction, Veil, user_sql,
+    Access, Change, Definition, Estimate, Fate, Found, Load, Lock, Query, Register, SampleSize, Session, Sink, Slot,
+    Transaction, Veil, sample, user_sql,
 };
 
 /// MySQL has no shared named locks, so each open batch takes one of these, and settling waits for them all.
@@ -174,19 +175,27 @@ impl Session for MySqlSession {
         self.live_link()?.run(&format!("DROP TABLE {}", qualified(table)))
     }
 
-    fn marks(&mut self) -> Result<Vec<Mark>> {
+    fn records(&mut self, register: Register, tables: &[Arc<Table>]) -> Result<Vec<Found>> {
         let server = self.server.clone();
-        veil::marks(self.link()?, &server)
+        register::records(self.link()?, &server, register, tables)
     }
 
-    fn add_mark(&mut self, mark: &Mark) -> Result<()> {
+    fn add_record(&mut self, slot: &Slot, json: &str) -> Result<()> {
         let server = self.server.clone();
-        veil::add_mark(self.link()?, &server, mark)
+        register::add(self.link()?, &server, slot, json)
     }
 
-    fn remove_mark(&mut self, table: &TableName) -> Result<()> {
+    fn remove_record(&mut self, slot: &Slot) -> Result<()> {
         let server = self.server.clone();
-        veil::remove_mark(self.link()?, &server, table)
+        register::remove(self.link()?, &server, slot)
+    }
+
+    fn sample(&mut self, table: &Arc<Table>, columns: &[Column], size: SampleSize, sink: Sink) -> Result<()> {
+        let ends = sample::integer_key(table)
+            .map(|id| format!("SELECT min({0}), max({0}) FROM {1}", backquoted(&id.name), qualified(&table.name)));
+        let ends = ends.map(|sql| self.link()?.texts(&sql)).transpose()?.unwrap_or_default().concat();
+        let end = |at: usize| ends.get(at)?.parse::<i64>().ok().map(i128::from);
+        sample::by_runs(self, (table, columns), end(0).zip(end(1)), size, sink)
     }
 
     fn declaration(&mut self, column: &Column) -> Result<String> {
@@ -338,8 +347,8 @@ impl Session for MySqlSession {
         selections.iter().map(delete).collect()
     }
 
-    fn update(&mut self, selection: &Selection, column: &Column, value: &Value) -> Result<u64> {
-        let sql = format!("{} {NO_LIMIT}", Statement::new(&self.dialect(), selection).update(column, value));
+    fn update(&mut self, selection: &Selection, values: &[(&Column, Value)]) -> Result<u64> {
+        let sql = format!("{} {NO_LIMIT}", Statement::new(&self.dialect(), selection).update(values));
         let link = self.link()?;
         link.run(&sql).map(|()| link.0.affected_rows())
     }

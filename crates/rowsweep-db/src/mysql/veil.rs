@@ -1,12 +1,9 @@
-//! Hides a transaction from the backend's replication, and keeps the aged marks.
+//! Hides a transaction from the backend's replication.
 
-use rowsweep_core::{Error, ErrorKind, Result, TableName};
+use rowsweep_core::{Error, ErrorKind, Result};
 
-use super::Server;
-use super::dialect::{backquoted, string};
 use super::link::Link;
-use crate::aging::MARKS;
-use crate::{Mark, Veil};
+use crate::Veil;
 
 /// The last number that a GTID can have.
 pub(super) const LAST_NUMBER: i64 = i64::MAX - 1;
@@ -43,40 +40,4 @@ pub(super) fn taking_off(veil: Option<Veil>) -> &'static str {
         Some(_) => "SET skip_replication = 0; ",
         None => "",
     }
-}
-
-fn table(server: &Server) -> String {
-    format!("{}.{MARKS}", backquoted(&server.database))
-}
-
-pub(super) fn marks(link: &mut Link, server: &Server) -> Result<Vec<Mark>> {
-    match link.texts(&format!("SELECT mark FROM {}", table(server))) {
-        Err(error) if error.code() == "1146" => Ok(Vec::new()),
-        // A user who may not read it is not told whether it is there.
-        Err(error) => Err(error
-            .context("could not tell which tables are aged")
-            .remedy("Grant this user SELECT on the whole database.")),
-        Ok(rows) => rows.concat().iter().map(|json| Mark::from_json(json)).collect(),
-    }
-}
-
-pub(super) fn add_mark(link: &mut Link, server: &Server, mark: &Mark) -> Result<()> {
-    let insert =
-        format!("INSERT INTO {} VALUES ('{}', {})", table(server), Mark::id(&mark.table), string(&mark.to_json()));
-    let inserted = link.run(&insert).or_else(|error| {
-        if error.code() != "1146" {
-            return Err(error);
-        }
-        // DDL would commit the transaction, so it goes by another connection.
-        let create = format!("CREATE TABLE IF NOT EXISTS {} (id char(16) PRIMARY KEY, mark text NOT NULL) ENGINE = InnoDB CHARSET = utf8mb4", table(server));
-        Link::connect(&server.target)?.run(&create).and_then(|()| link.run(&insert))
-    });
-    inserted.map_err(|error| match error.kind {
-        ErrorKind::Duplicate => Error { kind: ErrorKind::RowBusy, ..error },
-        _ => error.context(format!("could not mark {} as aged", mark.table)),
-    })
-}
-
-pub(super) fn remove_mark(link: &mut Link, server: &Server, name: &TableName) -> Result<()> {
-    link.run(&format!("DELETE FROM {} WHERE id = '{}'", table(server), Mark::id(name)))
 }

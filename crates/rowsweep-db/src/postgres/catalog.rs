@@ -321,3 +321,12 @@ pub(super) fn sequences(link: &Link, table: &Table) -> Result<Vec<(u32, String)>
     ))?;
     rows.iter().map(|row| Ok((get(row, "seqrelid")?, get(row, "attname")?))).collect()
 }
+
+/// A query for the OIDs of a table and all its partitions. `pg_partition_tree` would lock each, and so forbid its TRUNCATE.
+pub(super) fn tree(table: &TableName) -> String {
+    format!(
+        "WITH RECURSIVE tree(relid) AS (SELECT {}::oid UNION ALL SELECT inhrelid FROM tree, pg_inherits, pg_class c
+         WHERE inhparent = relid AND c.oid = inhrelid AND relispartition) SELECT relid FROM tree",
+        regclass(table)
+    )
+}

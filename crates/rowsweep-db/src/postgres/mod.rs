@@ -9,7 +9,9 @@ mod errors;
 mod lag;
 mod link;
 mod observers;
+mod partition;
 mod readiness;
+mod register;
 mod session;
 mod target;
 mod tls;
@@ -20,14 +22,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rowsweep_core::{Category, Column, Error, Identity, Kind, Relation, Result, Table, TableName, Value};
+use rowsweep_core::{Category, Column, Error, Identity, Kind, Relation, Result, Selection, Table, TableName, Value};
 use sqlparser::dialect::PostgreSqlDialect;
 
 use self::dialect::{readable, readable_name, regclass, string};
 use self::link::Link;
 use self::session::{FROZEN_CLIENT_LIMITS, lock_number};
 use self::target::Target;
-use crate::sql::list;
+use crate::sql::{Statement, list};
 use crate::{
     Abilities, Console, Database, JobLock, LagMeter, Lexer, Readiness, Session, Twin, UserSql, heartbeat, user_sql,
 };
@@ -196,6 +198,27 @@ impl Database for Postgres {
 
     fn check_condition(&self, sql: &str) -> Result<UserSql> {
         user_sql::check(sql, &PostgreSqlDialect {})
+    }
+
+    fn spell(&self, selection: &Selection) -> String {
+        Statement::new(&dialect::PostgresDialect, selection).test()
+    }
+
+    fn wipe(&self, tables: &[TableName]) -> Result<Option<&'static str>> {
+        let link = Link::connect(&self.target)?;
+        link.run("SET lock_timeout = '30s'")?;
+        for table in tables {
+            // For a role that does not own the table, VACUUM only warns.
+            let file = || link.texts(&format!("SELECT pg_relation_filenode({})", regclass(table)));
+            let before = file()?;
+            link.run(&format!("VACUUM (FULL, ANALYZE) {}", dialect::qualified(table)))?;
+            if file()? == before {
+                return Err(Error::refused(format!("only the owner of {table} can rewrite it")));
+            }
+        }
+        Ok(Some(
+            "The database's WAL, standbys and backups keep copies until they are recycled, and so does a table that an older transaction could still see.",
+        ))
     }
 
     fn index_statement(&self, table: &Table, columns: &[String]) -> String {

@@ -1,21 +1,27 @@
 use std::collections::HashMap;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use futures_util::TryStreamExt;
 use rowsweep_core::{
-    Column, Error, ErrorKind, Kind, Note, Protocol, Result, Rows, Schema, Selection, Stamp, Table, TableName, Value,
+    Column, Condition, Error, ErrorKind, Kind, Note, Protocol, Result, Rows, Schema, Selection, Stamp, Table,
+    TableName, Value,
 };
 
 use super::copy_out::Decoder;
 use super::dialect::{PostgresDialect, qualified, regclass, string, type_of};
 use super::errors::classify;
 use super::link::Link;
+use super::partition::Claim;
 use super::target::Target;
 use super::wal_nudger::WalNudger;
-use super::{catalog, copy_in, observers, veil};
+use super::{catalog, copy_in, observers, partition, register, veil};
 use crate::sql::{Dialect, Statement, double_quoted, list};
-use crate::{Access, Change, Definition, Estimate, Fate, Load, Mark, Query, Session, Sink, Transaction, Veil};
+use crate::{
+    Access, Change, Definition, Estimate, Fate, Found, Load, Query, Register, SampleSize, Session, Sink, Slot,
+    Transaction, Veil,
+};
 
 /// Settings are all local to the transaction, since a pooler shares sessions. These pin how values are spelled,
 /// and turn rows that row-level security would hide into an error.
@@ -52,6 +58,7 @@ pub(super) struct PostgresSession {
     pub veil: Option<Veil>,
     /// What gives a console its own settings back.
     pub unpinning: String,
+    claim: Option<Claim>,
 }
 
 impl PostgresSession {
@@ -66,6 +73,7 @@ impl PostgresSession {
             changes_at_start: HashMap::new(),
             veil: None,
             unpinning: String::new(),
+            claim: None,
         }
     }
 
@@ -268,6 +276,7 @@ impl Session for PostgresSession {
     }
 
     fn commit(&mut self) -> Result<()> {
+        self.claim.take().map_or(Ok(()), |claim| claim.truncate(self.link()?))?;
         // COMMIT quietly rolls back a transaction that has failed. Any other statement reports it.
         self.link()?.run(&format!("SET LOCAL lock_timeout = '1s'; {} COMMIT", veil::before_commit(self.veil)))?;
         self.in_transaction = false;
@@ -275,7 +284,7 @@ impl Session for PostgresSession {
     }
 
     fn rollback(&mut self) {
-        self.nudging = None;
+        (self.nudging, self.claim) = (None, None);
         let statements = format!("ROLLBACK; {}", veil::after_rollback(self.veil.take()));
         if std::mem::take(&mut self.in_transaction)
             && self.link.as_ref().is_some_and(|link| link.run(&statements).is_err())
@@ -324,8 +333,8 @@ impl Session for PostgresSession {
         self.numbers(&format!("WITH {deletes} SELECT {counts}"))
     }
 
-    fn update(&mut self, selection: &Selection, column: &Column, value: &Value) -> Result<u64> {
-        let update = Statement::new(&PostgresDialect, selection).update(column, value);
+    fn update(&mut self, selection: &Selection, values: &[(&Column, Value)]) -> Result<u64> {
+        let update = Statement::new(&PostgresDialect, selection).update(values);
         Ok(self
             .numbers(&format!("WITH _rowsweep_set AS ({update} RETURNING 1) SELECT count(*) FROM _rowsweep_set"))?
             .iter()
@@ -344,16 +353,45 @@ impl Session for PostgresSession {
         self.ask(&format!("DROP TABLE {}", qualified(table))).map(drop)
     }
 
-    fn marks(&mut self) -> Result<Vec<Mark>> {
-        veil::marks(self.link()?)
+    fn records(&mut self, register: Register, _tables: &[Arc<Table>]) -> Result<Vec<Found>> {
+        register::records(self.link()?, register)
     }
 
-    fn add_mark(&mut self, mark: &Mark) -> Result<()> {
-        veil::add_mark(self.link()?, mark)
+    fn add_record(&mut self, slot: &Slot, json: &str) -> Result<()> {
+        register::add(self.link()?, slot, json)
     }
 
-    fn remove_mark(&mut self, table: &TableName) -> Result<()> {
-        veil::remove_mark(self.link()?, table)
+    fn remove_record(&mut self, slot: &Slot) -> Result<()> {
+        register::remove(self.link()?, slot)
+    }
+
+    fn truncatable(&mut self, root: &Table) -> Result<Vec<TableName>> {
+        partition::truncatable(self.link()?, root)
+    }
+
+    fn claim_partition(&mut self, root: &Table, partition: &Table) -> Result<Arc<AtomicBool>> {
+        let claim = Claim::new(self.link()?, &self.target, root, partition)?;
+        // It writes next to no WAL.
+        self.nudging = None;
+        self.link()?.run("SET LOCAL enable_seqscan = on")?;
+        Ok(self.claim.insert(claim).gave_way.clone())
+    }
+
+    fn sample(&mut self, table: &Arc<Table>, columns: &[Column], size: SampleSize, sink: Sink) -> Result<()> {
+        let all = Selection::new(table, Condition::TRUE);
+        let statement = Statement::new(&PostgresDialect, &all);
+        // Whole pages are drawn, and a page's rows are much alike. So it draws many, and keeps a few rows of each.
+        let share = size.rows as f64 / size.of.max(1) as f64;
+        let pages = (20.0 * share).min(1.0);
+        let sql = format!(
+            "SELECT {} FROM {} TABLESAMPLE SYSTEM ({}) WHERE random() < {} LIMIT {}",
+            statement.outputs(columns),
+            statement.table(),
+            100.0 * pages,
+            share / pages,
+            10 * size.rows
+        );
+        self.stream(&sql, columns.iter().map(|column| column.kind).collect(), sink)
     }
 
     fn advance_sequences(&mut self, table: &Table) -> Result<()> {
@@ -389,8 +427,8 @@ impl Session for PostgresSession {
         let answers = self.link()?.texts(&format!(
             "SELECT pg_current_xact_id_if_assigned(), \
              left(md5(concat(pg_postmaster_start_time(), pg_stat_get_bgwriter_stat_reset_time())), 12), \
-             (SELECT sum(pg_relation_filenode(relid)::int8) FROM (SELECT relid FROM pg_partition_tree({0}) UNION SELECT {0}) AS parts)",
-            regclass(&root.name),
+             (SELECT sum(pg_relation_filenode(relid)::int8) FROM ({}) AS parts)",
+            catalog::tree(&root.name),
         ))?;
         let mut answers = answers.into_iter().flatten();
         let mut next = || answers.next().unwrap_or_default();

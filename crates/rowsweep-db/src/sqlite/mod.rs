@@ -15,13 +15,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use rowsweep_core::{Column, Error, ErrorKind, Identity, Kind, Result, Table, TableName, Value};
+use rowsweep_core::{Column, Error, ErrorKind, Identity, Kind, Result, Selection, Table, TableName, Value};
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, MAIN_DB, OpenFlags, ffi};
 use sqlparser::dialect::SQLiteDialect;
 
 use self::writer::Writer;
-use crate::sql::{double_quoted, list};
+use crate::sql::{Statement, double_quoted, list};
 use crate::{Abilities, Console, Database, FileLock, JobLock, LagMeter, Lexer, Session, UserSql, user_sql};
 
 pub(crate) struct Sqlite {
@@ -183,6 +183,22 @@ impl Database for Sqlite {
 
     fn check_condition(&self, sql: &str) -> Result<UserSql> {
         user_sql::check(sql, &SQLiteDialect {})
+    }
+
+    fn spell(&self, selection: &Selection) -> String {
+        Statement::new(&dialect::SqliteDialect, selection).test()
+    }
+
+    /// Only rewriting the whole file clears its free pages, and the gaps in the others.
+    fn wipe(&self, _tables: &[TableName]) -> Result<Option<&'static str>> {
+        let rewrite = |connection: Connection| {
+            connection.execute_batch("VACUUM")?;
+            connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get::<_, bool>(0))
+        };
+        match connect(&self.path).and_then(rewrite).map_err(classify)? {
+            true => Err(Error::new(ErrorKind::TableBusy, "a reader keeps the file's earlier pages in use")),
+            false => Ok(None),
+        }
     }
 
     fn index_statement(&self, table: &Table, columns: &[String]) -> String {

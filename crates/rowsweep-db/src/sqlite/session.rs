@@ -11,9 +11,9 @@ use super::dialect::SqliteDialect;
 use super::reader::Reader;
 use super::writer::{Turn, Writer};
 use super::{catalog, classify, load};
-use crate::aging::MARKS;
 use crate::sql::{Statement, double_quoted};
-use crate::{Change, Definition, Estimate, Fate, Load, Mark, Query, Session, Sink, Transaction, user_sql};
+use crate::{Change, Definition, Estimate, Fate, Load, Query, Session, Sink, Transaction, user_sql};
+use crate::{Found, Register, SampleSize, Slot, sample};
 
 /// An estimate reads this many runs of this many rows, spread over the table.
 const SAMPLE_SIDE: i128 = 64;
@@ -134,32 +134,32 @@ impl Session for SqliteSession {
         self.reader.execute_batch(&format!("DROP TABLE {}", double_quoted(&table.name))).map_err(classify)
     }
 
-    fn marks(&mut self) -> Result<Vec<Mark>> {
-        if !self.connection().table_exists(None, MARKS).map_err(classify)? {
-            return Ok(Vec::new());
-        }
-        let mut marks = self.connection().prepare(&format!("SELECT mark FROM {MARKS}")).map_err(classify)?;
-        marks
-            .query_map([], |row| row.get::<_, String>(0))
-            .map_err(classify)?
-            .map(|json| Mark::from_json(&json.map_err(classify)?))
-            .collect()
-    }
-
-    fn add_mark(&mut self, mark: &Mark) -> Result<()> {
-        let create = format!("CREATE TABLE IF NOT EXISTS {MARKS} (id TEXT PRIMARY KEY, mark TEXT NOT NULL)");
-        let insert = |()| {
-            self.connection()
-                .execute(&format!("INSERT INTO {MARKS} VALUES (?, ?)"), [Mark::id(&mark.table), mark.to_json()])
+    fn records(&mut self, register: Register, _tables: &[Arc<Table>]) -> Result<Vec<Found>> {
+        let read = |connection: &Connection| match connection.table_exists(None, register.name())? {
+            true => {
+                let mut records = connection.prepare(&format!("SELECT NULL, record FROM {}", register.name()))?;
+                records.query_map([], |row| row.try_into())?.collect()
+            }
+            false => Ok(Vec::new()),
         };
-        self.connection().execute_batch(&create).and_then(insert).map(drop).map_err(classify)
+        read(self.connection()).map_err(classify)
     }
 
-    fn remove_mark(&mut self, table: &TableName) -> Result<()> {
-        self.connection()
-            .execute(&format!("DELETE FROM {MARKS} WHERE id = ?"), [Mark::id(table)])
-            .map(drop)
-            .map_err(classify)
+    fn add_record(&mut self, slot: &Slot, json: &str) -> Result<()> {
+        let (connection, table) = (self.connection(), slot.register.name());
+        let create = format!("CREATE TABLE IF NOT EXISTS {table} (id TEXT PRIMARY KEY, record TEXT NOT NULL)");
+        let insert = |()| connection.execute(&format!("INSERT INTO {table} VALUES (?, ?)"), [slot.id, json]);
+        connection.execute_batch(&create).and_then(insert).map(drop).map_err(classify)
+    }
+
+    fn remove_record(&mut self, slot: &Slot) -> Result<()> {
+        let delete = format!("DELETE FROM {} WHERE id = ?", slot.register.name());
+        self.connection().execute(&delete, [slot.id]).map(drop).map_err(classify)
+    }
+
+    fn sample(&mut self, table: &Arc<Table>, columns: &[Column], size: SampleSize, sink: Sink) -> Result<()> {
+        let range = self.id_range(table)?.map(|(_, low, high)| (low, high));
+        sample::by_runs(self, (table, columns), range, size, sink)
     }
 
     fn declaration(&mut self, column: &Column) -> Result<String> {
@@ -264,8 +264,8 @@ impl Session for SqliteSession {
         selections.iter().map(|selection| delete(selection).map(|rows| rows as u64).map_err(classify)).collect()
     }
 
-    fn update(&mut self, selection: &Selection, column: &Column, value: &Value) -> Result<u64> {
-        let update = Statement::new(&SqliteDialect, selection).update(column, value);
+    fn update(&mut self, selection: &Selection, values: &[(&Column, Value)]) -> Result<u64> {
+        let update = Statement::new(&SqliteDialect, selection).update(values);
         self.connection().execute(&update, []).map(|rows| rows as u64).map_err(classify)
     }
 

@@ -3,13 +3,12 @@
 
 use std::sync::Arc;
 
-use rowsweep_core::{
-    Condition, Error, ErrorKind, Family, FamilySpec, Key, Result, RowCounts, Rows, Schema, Selection, TableName,
-};
-use rowsweep_db::{Answer, Console, Database, Deletion, Lock, Need, Query, UserStatement, Veil, Writes};
+use rowsweep_core::{Error, ErrorKind, Family, Key, Result, RowCounts, Rows, Schema, Selection, TableName};
+use rowsweep_db::{Answer, Console, Database, Lock, Need, Query, UserStatement, Veil, Writes};
 use rowsweep_store::Proof;
 
 use super::backend::Backend;
+use super::deletes::{refuse_held, targets};
 use crate::connection::read_keys;
 use crate::keeper::{Keeper, Witness, commit_audited};
 use crate::plan::checks;
@@ -115,45 +114,22 @@ impl Hidden {
     }
 
     fn delete(&mut self, console: &mut dyn Console, sides: &Sides, statement: &UserStatement) -> Result<u64> {
-        let Deletion { table, is_only, alias, condition, ending } = statement.deletion()?;
+        let deletion = statement.deletion()?;
         let (schema, _) = match &mut self.schemas {
             Some(known) => known,
             unread => {
                 unread.insert((sides.front.connect()?.describe()?, Backend::new(sides.front, sides.backend.clone())?))
             }
         };
-        console.adopt(schema)?;
-        let named = schema.find_table(&table)?.clone();
-        let mut families = Family::resolve(
-            &FamilySpec { as_cascade: true, ..FamilySpec::default() },
-            schema,
-            &named,
-            &mut |_, sql| Ok(sql.to_owned()),
-        )?;
-        families.retain(|family| !is_only || family.root().name == named.name);
-        let filter = condition
-            .map(|sql| sides.front.check_condition(&sql))
-            .transpose()?
-            .map_or(Condition::TRUE, |sql| Condition::Sql(sql.text));
         let mut deleted = 0;
-        for family in &families {
+        for (family, roots) in targets(console, sides.front, schema, deletion)? {
             family
                 .tables
                 .iter()
                 .chain(&family.outsiders())
                 .try_for_each(|table| checks::readable(sides.front, table))?;
             family.tables.iter().try_for_each(|table| checks::writable(table))?;
-            let own = Selection {
-                alias: alias.clone().unwrap_or_else(|| named.name.name.clone()),
-                ..Selection::new(family.root(), filter.clone())
-            };
-            deleted += self.take(
-                console,
-                sides,
-                family,
-                Query { ending: ending.clone(), ..Query::new(own, &family.root().locator) },
-                statement,
-            )?;
+            deleted += self.take(console, sides, &family, roots, statement)?;
         }
         Ok(deleted)
     }
@@ -167,7 +143,7 @@ impl Hidden {
         roots: Query,
         statement: &UserStatement,
     ) -> Result<u64> {
-        let Some((_, backend)) = &self.schemas else { return Ok(0) };
+        let Some((schema, backend)) = &self.schemas else { return Ok(0) };
         let families = std::slice::from_ref(family);
         let witness = Witness::new(sides.front, backend, families, (self.veil, Need::Hiding), sides.context.control)?;
         backend.ready(sides.front, families, Need::Hiding)?.steps.iter().for_each(|step| {
@@ -187,6 +163,7 @@ impl Hidden {
             savepoints: self.savepoints.len(),
         };
         console.pin()?;
+        refuse_held(console, sides.front, schema, family, &roots, Some(Lock::Waiting))?;
         for roots in roots.chunks(ROOTS_AT_ONCE) {
             match vouched_take(console, &witness, family, roots, &mut taken) {
                 Err(error) if error.kind == ErrorKind::Changed => {
@@ -249,7 +226,7 @@ fn vouched_take(
 ) -> Result<()> {
     let roots_selection = Selection::located(family.root(), roots);
     let survey = Survey::new(console, family, roots_selection.clone(), Some(Lock::Waiting))?;
-    if let Some(hold) = survey.holds(|_| true).into_iter().flatten().next() {
+    if let Some(hold) = survey.obstacles(|_| true).into_iter().flatten().next() {
         return Err(Error::new(
             ErrorKind::Referenced,
             format!("the foreign key {} refers to these rows, and does not cascade", family.links[hold.link].relation),
@@ -264,6 +241,6 @@ fn vouched_take(
     let is_vouched = take.receipt(Proof::default()).map(drop);
     is_vouched.map_err(|error| Error { kind: ErrorKind::Refused, ..error })?;
     taken.rows.iter_mut().zip(&take.rows).for_each(|(sum, rows)| *sum += rows);
-    taken.keys.extend(survey.reached.root_keys());
+    taken.keys.extend(survey.reached.keys_of(0));
     Ok(())
 }

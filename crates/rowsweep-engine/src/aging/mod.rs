@@ -1,6 +1,7 @@
 //! Aging: the sweep with hidden deletes, whose keeper reads the rows in a backend.
 
 pub(crate) mod backend;
+mod deletes;
 mod hidden;
 mod session;
 

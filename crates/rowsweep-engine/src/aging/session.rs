@@ -171,6 +171,7 @@ impl<'a> SqlSession<'a> {
             if capture != Some(Capture::None) || is_end(words) {
                 let is_still_open = !is_end(words) && (is_open || is_begin);
                 self.state = if is_still_open { State::Open } else { State::Idle };
+                super::deletes::heed_holds(console, front, statement)?;
                 let answer = console.execute(&statement.text)?;
                 if words[0] == "RELEASE" && !console.is_in_transaction()? {
                     self.state = State::Idle;

@@ -258,6 +258,12 @@ impl Medium for ArchiveTables {
         }
     }
 
+    fn wipe(&self, folders: &[String]) -> Result<Option<String>> {
+        let names = folders.iter().filter_map(|folder| table_name(folder)).chain([LOG.to_owned()]);
+        let tables = names.filter_map(|name| self.0.table(&name).transpose()).map(|table| Ok(table?.name.clone()));
+        Ok(self.0.database.wipe(&tables.collect::<Result<Vec<_>>>()?)?.map(str::to_owned))
+    }
+
     /// A table of ours that has lost its log shows when its name is needed.
     fn has_tables(&self) -> Result<bool> {
         Ok(false)

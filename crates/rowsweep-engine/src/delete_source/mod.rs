@@ -49,7 +49,8 @@ pub fn delete_source(
     let outcome = deletion.run();
     let outcome = deletion.job.close(store, outcome, |status| {
         deletion.mover.run.end(status)?;
-        let is_cut_short = status == Status::Succeeded && tally.is_out_of_time();
+        // What a hold has kept can be deleted once it is released.
+        let is_cut_short = status == Status::Succeeded && (tally.is_out_of_time() || tally.held() > 0);
         deletion.log.end(if is_cut_short { Status::Partial } else { status })
     });
     let lasting =

@@ -185,5 +185,7 @@ fn forecast_of(family: &Family, pieces: &[Stored], total: Count) -> Forecast {
         undated: Count::default(),
         relations: relations.collect(),
         staying: Vec::new(),
+        detached: Vec::new(),
+        partitions: Vec::new(),
     }
 }

@@ -102,7 +102,10 @@ impl Comparing<'_> {
         let Comparer { copied, writer, .. } = self.comparer;
         let (index, state, first_piece) = (copied.index(batch)?, writer.store.state(), self.pieces.len());
         // A row that two families share has left with the first.
-        let pieces = copied.batches[&batch].iter().map(|stored| state.current(*stored)).collect::<Result<Vec<_>>>()?;
+        let pieces = copied.batches[&batch]
+            .iter()
+            .map(|stored| Ok(state.current(*stored)?.piece))
+            .collect::<Result<Vec<_>>>()?;
         self.pieces.extend(pieces.iter().map(|piece| piece.id()));
         self.places.reserve(index.hashes.len() * roots.len() / index.roots.len().max(1));
         let mut is_visited = vec![false; index.hashes.len()];

@@ -61,6 +61,11 @@ pub(crate) trait Keeping {
 
     fn put(&mut self, table: usize, rows: &Rows) -> Result<()>;
 
+    /// No more rows will come, so it need keep none in memory.
+    fn flush(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     /// From here on, the application waits for the keeper.
     fn before_locking(&mut self, proof: Proof) -> Result<()>;
 
@@ -108,26 +113,70 @@ pub(crate) struct Receipt<'a>(Listener<'a>);
 
 impl Receipt<'_> {
     pub fn commit(self, session: &mut dyn Session, auditor: &dyn Auditor, deleting: Deleting) -> Result<()> {
-        let outcome = commit_audited(session, auditor, [deleting]);
-        (self.0)(&outcome).and(outcome)
+        let mut intents = Intents::new(auditor);
+        Self::commit_all(vec![self], intents.add(deleting), session, intents)
+    }
+
+    /// Commits the batches of one transaction, if all is `ready`. Otherwise their keepers hear that it failed.
+    pub fn commit_all(
+        receipts: Vec<Self>,
+        ready: Result<()>,
+        session: &mut dyn Session,
+        intents: Intents,
+    ) -> Result<()> {
+        let outcome = intents.commit(session, ready);
+        let heard: Vec<Result<()>> = receipts.into_iter().map(|receipt| (receipt.0)(&outcome)).collect();
+        heard.into_iter().collect::<Result<()>>().and(outcome)
     }
 }
 
-/// The audit has its entries first, so that no crash can leave a deletion without one.
+/// The audit has its entries first, so that no crash can leave a deletion without one. Dropped, they are rolled back.
+pub(crate) struct Intents<'a> {
+    auditor: &'a dyn Auditor,
+    entries: Vec<u64>,
+    is_committed: bool,
+}
+
+impl<'a> Intents<'a> {
+    pub fn new(auditor: &'a dyn Auditor) -> Self {
+        Self { auditor, entries: Vec::new(), is_committed: false }
+    }
+
+    pub fn add(&mut self, deleting: Deleting) -> Result<()> {
+        self.auditor.intend(deleting).map(|entry| self.entries.push(entry))
+    }
+
+    fn commit(self, session: &mut dyn Session, ready: Result<()>) -> Result<()> {
+        fail::fail_point!("before-commit");
+        let outcome = ready.and_then(|()| session.commit());
+        fail::fail_point!("after-commit");
+        session.rollback();
+        self.conclude(outcome, ErrorKind::Connection)
+    }
+
+    /// After an error of the kind `in_doubt`, nobody knows the outcome.
+    pub fn conclude(mut self, outcome: Result<()>, in_doubt: ErrorKind) -> Result<()> {
+        self.is_committed = outcome.is_ok();
+        if outcome.as_ref().is_err_and(|error| error.kind == in_doubt) {
+            self.entries.clear();
+        }
+        outcome
+    }
+}
+
+impl Drop for Intents<'_> {
+    fn drop(&mut self) {
+        // Should this fail, the entry stays unconfirmed, and the next one meets the same trouble before its delete.
+        self.entries.iter().for_each(|&entry| _ = self.auditor.conclude(entry, self.is_committed));
+    }
+}
+
 pub(crate) fn commit_audited<'a>(
     session: &mut dyn Session,
     auditor: &dyn Auditor,
     deletions: impl IntoIterator<Item = Deleting<'a>>,
 ) -> Result<()> {
-    let mut entries = Vec::new();
-    let intended =
-        deletions.into_iter().try_for_each(|deleting| auditor.intend(deleting).map(|entry| entries.push(entry)));
-    fail::fail_point!("before-commit");
-    let outcome = intended.and_then(|()| session.commit());
-    fail::fail_point!("after-commit");
-    session.rollback();
-    let is_known = !outcome.as_ref().is_err_and(|error| error.kind == ErrorKind::Connection);
-    // Should this fail, the entry stays unconfirmed, and the next one meets the same trouble before its delete.
-    entries.into_iter().filter(|_| is_known).for_each(|entry| _ = auditor.conclude(entry, outcome.is_ok()));
-    outcome
+    let mut intents = Intents::new(auditor);
+    let intended = deletions.into_iter().try_for_each(|deleting| intents.add(deleting));
+    intents.commit(session, intended)
 }

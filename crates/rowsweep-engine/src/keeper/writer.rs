@@ -140,6 +140,10 @@ impl Keeping for Writing<'_> {
         if may_wait { Ok(()) } else { self.write_waiting() }
     }
 
+    fn flush(&mut self) -> Result<()> {
+        self.write_waiting()
+    }
+
     fn before_locking(&mut self, proof: Proof) -> Result<()> {
         self.write_waiting()?;
         if let Some(archived) = self.checksums.clone() {

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use rowsweep_core::{
-    Category, Condition, Error, Event, Family, Firing, Pace, Protocol, Real, Result, Rule, Schema, Selection, Table,
-    Triggers, Unit, Value,
+    Action, Category, Condition, Error, Event, Family, Firing, Link, Pace, Protocol, Real, Result, Rule, Schema,
+    Selection, Table, Trigger, Triggers, Unit, Value,
 };
 use rowsweep_db::{Database, Query, Transaction};
 
@@ -80,6 +80,34 @@ pub(crate) fn updatable(database: &dyn Database, table: &Table) -> Result<()> {
             .remedy("Add a primary key.")),
         false => writable(table),
     }
+}
+
+/// Returns the tables whose references would be cleared, each with its UPDATE triggers as those of a delete.
+pub(crate) fn detachable(
+    database: &dyn Database,
+    families: &[Family],
+    schema: &Schema,
+    action: Action,
+) -> Result<Vec<Arc<Table>>> {
+    let check = |link: &Link| {
+        if !matches!(action, Action::Move | Action::Purge) {
+            return Err(Error::refused(format!("{} can't detach {}", action.name(), link.relation))
+                .remedy("Only a move or a purge can."));
+        }
+        let is_cleared = |name: &String| link.cleared().iter().any(|column| column.name == *name);
+        let referrer =
+            schema.relations_to(&link.child.name).into_iter().find(|key| key.parent_columns.iter().any(is_cleared));
+        if let Some(why) = link.why_not_detachable().or(referrer.map(|key| format!("{key} refers to its columns"))) {
+            return Err(
+                Error::refused(format!("{} can't be detached: {why}", link.relation)).remedy("Use --with or --keep.")
+            );
+        }
+        updatable(database, &link.child)?;
+        let triggers = link.child.triggers.iter().filter(|trigger| trigger.event == Event::Update);
+        let triggers = triggers.map(|trigger| Trigger { event: Event::Delete, ..trigger.clone() }).collect();
+        Ok(Arc::new(Table { triggers, ..(*link.child).clone() }))
+    };
+    families.iter().flat_map(Family::detaching).map(check).collect()
 }
 
 pub(crate) fn side_effects_show(database: &dyn Database, protocol: Protocol) -> Result<()> {

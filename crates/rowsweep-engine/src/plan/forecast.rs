@@ -1,15 +1,17 @@
 //! Counts what a sweep would do, by its own selection and survey. Where that would be slow it does a part, and scales.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use rowsweep_core::{
-    Condition, Count, Family, Forecast, Key, Link, Plan, Reason, Relation, RelationForecast, Result, Role, Rule,
+    Cause, Condition, Count, Family, Forecast, Key, Link, Reason, Relation, RelationForecast, Result, Role, Rule,
     Schema, Selection, StayForecast,
 };
-use rowsweep_db::{Access, Session, Transaction};
+use rowsweep_db::{Access, Database, Query, Session, Transaction};
 
-use crate::connection::Connection;
+use crate::Planned;
+use crate::connection::{Connection, read_keys};
+use crate::hold::live::Holds;
 use crate::sweep::select::{Candidates, Route};
 use crate::sweep::survey::Survey;
 
@@ -39,12 +41,17 @@ struct LinkCounts {
 }
 
 pub(super) fn forecast(
+    database: &dyn Database,
     connection: &mut Connection,
-    plan: &Plan,
-    schema: &Schema,
-    family: &Family,
+    planned: &Planned,
+    index: usize,
     effort: Effort,
 ) -> Result<(Forecast, Route)> {
+    let (plan, schema, family) = (&planned.plan, &planned.schema, &planned.plan.families[index]);
+    let read_holds = |session: &mut dyn Session| Holds::read(database, session, schema);
+    let holds =
+        plan.action.changes_rows().then(|| connection.transact(&Transaction::reading(&[]), read_holds)).transpose()?;
+    let mut held = BTreeMap::<String, u64>::new();
     let (rule, root) = (&plan.rule, family.root());
     let budget = match effort {
         Effort::Glance => Budget { table_rows: 20_000, roots: 500, time: Duration::from_millis(200) },
@@ -87,10 +94,21 @@ pub(super) fn forecast(
     while surveyed < most && !root.locator.is_empty() && !candidates.is_exhausted() && has_time() {
         // Families that refer to each other can only be judged together.
         let at_once = if family.is_entangled() { most } else { (most - surveyed).min(20_000) };
-        let roots = candidates.next(connection, at_once as usize, has_time)?;
+        let mut roots = candidates.next(connection, at_once as usize, has_time)?;
         surveyed += roots.len() as u64;
+        if let Some(holds) = holds.as_ref().filter(|holds| !holds.list.is_empty()) {
+            let (whole, selection) =
+                (planned.whole_families.get(index).unwrap_or(family), Selection::located(root, roots.clone()));
+            let found: HashMap<_, _> = connection
+                .transact(&reading, |session| holds.roots(session, whole, selection, None))?
+                .into_iter()
+                .collect();
+            roots.retain(|root| !found.contains_key(root));
+            found.into_values().for_each(|hold| *held.entry(hold.why_held()).or_default() += 1);
+        }
         let sees_all = plan.action.deletes() && candidates.is_exhausted();
-        let binds = |link: usize| sees_all || family.links[link].role == Role::Keep;
+        let binds =
+            |link: usize| sees_all && family.links[link].role != Role::Detach || family.links[link].role == Role::Keep;
         going += connection
             .transact(&reading, |session| count_families(session, schema, family, roots, binds, &mut links))?;
     }
@@ -127,10 +145,19 @@ pub(super) fn forecast(
         table: root.name.clone(),
         total,
         due,
-        going: if family.can_be_held() { scaled(going) } else { due },
+        going: if family.can_be_held() || !held.is_empty() { scaled(going) } else { due },
         undated: undated.unwrap_or_default(),
         relations: relations.collect(),
-        staying: staying.collect(),
+        staying: held
+            .into_iter()
+            .map(|(message, roots)| StayForecast { cause: Cause::Held, count: scaled(roots), message })
+            .chain(staying)
+            .collect(),
+        detached: counted()
+            .filter(|(link, _)| link.role == Role::Detach)
+            .map(|(link, counts)| (link.relation.to_string(), scaled(counts.rows)))
+            .collect(),
+        partitions: Vec::new(),
     };
     Ok((forecast, route))
 }
@@ -167,13 +194,20 @@ fn count_families(
     links: &mut [LinkCounts],
 ) -> Result<u64> {
     let mut survey = Survey::new(session, family, Selection::located(family.root(), roots.clone()), None)?;
-    let holds = survey.holds(binds);
+    let holds = survey.obstacles(binds);
     if holds.iter().any(Option::is_some) {
         holds.iter().flatten().for_each(|hold| links[hold.link].held_roots += 1);
         let held: HashSet<Key> =
             survey.root_keys().into_iter().zip(&holds).filter_map(|(root, hold)| hold.map(|_| root)).collect();
         roots.retain(|root| !held.contains(root));
         survey = Survey::new(session, family, Selection::located(family.root(), roots.clone()), None)?;
+    }
+    for (link, counts) in family.links.iter().zip(&mut *links).filter(|(link, _)| link.role == Role::Detach) {
+        let going: HashSet<Key> = link.member.iter().flat_map(|&table| survey.locators(table)).collect();
+        for (_, keys) in survey.reached.keys(link) {
+            let referrers = read_keys(session, &Query::new(link.referrers(keys), &link.child.locator))?;
+            counts.rows += referrers.iter().filter(|row| !going.contains(*row)).count() as u64;
+        }
     }
     for (link, counts) in family.links.iter().zip(links).filter(|(link, _)| link.follows()) {
         let other_keys = other_keys(schema, family, link);

@@ -3,6 +3,7 @@
 pub(crate) mod checks;
 pub(crate) mod forecast;
 mod notes;
+pub(crate) mod partitions;
 mod spared;
 
 use std::sync::Arc;
@@ -30,6 +31,8 @@ pub struct Planned {
     pub(crate) family: FamilySpec,
     pub(crate) dataset: DatasetSpec,
     pub(crate) owners: Vec<Owner>,
+    /// For a `purge-content`, whose own families have only their roots.
+    pub(crate) whole_families: Vec<Family>,
     pub(crate) threshold: Option<Threshold>,
     pub(crate) spared: Vec<Spared>,
     pub(crate) veil: Option<Veil>,
@@ -52,10 +55,14 @@ pub fn plan(spec: &JobSpec, database: &dyn Database, effort: Effort, control: &C
     let mut connection = Connection::new(database, control)?;
     let schema = connection.session.describe()?;
     let mut planned = resolve(spec, database, &mut connection, schema)?;
-    let Planned { plan, schema, .. } = &planned;
-    let forecasts =
-        plan.families.iter().map(|family| forecast::forecast(&mut connection, plan, schema, family, effort));
+
+    let forecasts = (0..planned.plan.families.len())
+        .map(|family| forecast::forecast(database, &mut connection, &planned, family, effort));
     (planned.plan.forecasts, planned.routes) = forecasts.collect::<Result<Vec<_>>>()?.into_iter().unzip();
+    for at in 0..planned.plan.families.len() {
+        planned.plan.forecasts[at].partitions =
+            partitions::wholly_due(database, &mut connection, &planned, at, effort)?;
+    }
     let notes = notes::notes(database, &planned.plan, &planned.schema, spec);
     planned.plan.notes.splice(..0, notes);
     planned.threshold.iter().try_for_each(|threshold| notes::account_for_disk(&mut planned.plan, threshold))?;
@@ -73,6 +80,11 @@ pub(crate) fn resolve(
     let max_lag = spec.pace.max_lag.as_deref().map(parse_duration).transpose()?;
     max_lag.map(|_| database.lag_meter(&spec.pace.replica)).transpose()?;
     let (mut rule, mut families) = select(spec, database, connection, &schema)?;
+    let mut whole_families = Vec::new();
+    if spec.action == Action::PurgeContent {
+        let roots = families.iter().map(Family::root_alone).collect();
+        whole_families = std::mem::replace(&mut families, roots);
+    }
     let spared = spared::spare(&spec.dataset.spared, (&mut rule, &families), database, connection, &schema)?;
     let zone = spec.rule.zone()?;
     let owners = resolve_owners(&spec.dataset.owners, &schema, database, &zone)?;
@@ -96,10 +108,12 @@ pub(crate) fn resolve(
         .flat_map(Family::outsiders)
         .chain(tables.clone())
         .try_for_each(|table| checks::readable(database, &table))?;
+    let updated = checks::detachable(database, &families, &schema, spec.action)?;
     let mut failures = Vec::new();
     let (protocol, triggers) = match spec.action.deletes() {
         true => {
-            let (protocol, triggers) = checks::protocol(database, &tables, &[Event::Delete], spec.family.triggers)?;
+            let (protocol, triggers) =
+                checks::protocol(database, &[&tables[..], &updated].concat(), &[Event::Delete], spec.family.triggers)?;
             for family in &families {
                 for at in 0..family.tables.len() {
                     match checks::deletable(database, family, at, &rule, protocol) {
@@ -166,6 +180,7 @@ pub(crate) fn resolve(
         family,
         dataset,
         owners,
+        whole_families,
         threshold,
         spared,
         veil: None,
@@ -198,7 +213,7 @@ fn select(
     let parent = spec.dataset.parent.as_ref().map(|name| table.find_column(name)).transpose()?;
     for family in &mut families {
         match spec.action {
-            Action::PurgeContent => (family.links, family.tables) = (Vec::new(), family.tables[..1].to_vec()),
+            Action::PurgeContent => family.links.retain(Link::follows),
             // Nothing can dangle after a copy.
             Action::Copy => family.links.retain(|link| link.role != Role::Block || link.member.is_some()),
             Action::Move | Action::Purge | Action::DeleteSource | Action::Age => {}

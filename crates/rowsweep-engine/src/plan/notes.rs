@@ -1,13 +1,12 @@
 //! What the plan points out: things that are slow, surprising or probably missing.
 
 use rowsweep_core::words::argument;
-use rowsweep_core::{
-    Action, Category, Column, Count, Family, JobSpec, Note, Origin, Plan, Protocol, Result, Schema, Table,
-};
+use rowsweep_core::{Action, Count, Family, JobSpec, Note, Origin, Plan, Protocol, Result, Schema, Table};
 use rowsweep_db::Database;
 use rowsweep_store::content::Usage;
 
 use crate::content::disk::Threshold;
+use crate::guess::{Guess, guesses};
 
 pub(super) fn notes(database: &dyn Database, plan: &Plan, schema: &Schema, spec: &JobSpec) -> Vec<Note> {
     let mut notes = Vec::new();
@@ -112,75 +111,26 @@ fn unguarded_relations(plan: &Plan) -> impl Iterator<Item = Note> {
     })
 }
 
-/// Lower case with no underscores, so that `OrderId` and `order_id` are one.
-fn folded(name: &str) -> String {
-    name.to_lowercase().replace('_', "")
-}
-
-/// The names that a column referring to this table would likely have.
-fn likely_names(parent: &Table, key: &Column) -> Vec<String> {
-    let (table, key) = (folded(&parent.name.name), folded(&key.name));
-    let singulars = [
-        table.strip_suffix("ies").map(|stem| format!("{stem}y")),
-        table.strip_suffix("es").map(str::to_owned),
-        table.strip_suffix('s').map(str::to_owned),
-    ];
-    let stems: Vec<String> = singulars.into_iter().flatten().chain([table]).collect();
-    let own_name = stems.iter().any(|stem| key.contains(stem.as_str())).then(|| key.clone());
-    stems.iter().flat_map(|stem| [format!("{stem}id"), format!("{stem}{key}")]).chain(own_name).collect()
-}
-
 fn undeclared_relations(schema: &Schema, family: &Family) -> Vec<Note> {
     let mut notes = Vec::new();
     for (at, parent) in family.tables.iter().enumerate() {
-        let [key] = &parent.key_columns()[..] else { continue };
-        let likely = likely_names(parent, key);
-        let kin: Vec<_> = schema
-            .with_heirs(&parent.name)
-            .iter()
-            .map(|table| table.name.clone())
-            .chain(parent.inherits.clone())
-            .collect();
-        for child in schema.tables.iter().filter(|child| {
-            child.partition_of.is_none()
-                && child.position(rowsweep_core::EXACT_COLUMN).is_none()
-                && child.name.schema == parent.name.schema
-        }) {
-            for column in child
-                .columns
-                .iter()
-                .filter(|column| column.category == key.category || column.category != Category::Number)
-            {
-                let discriminator = folded(&column.name)
-                    .strip_suffix("id")
-                    .filter(|stem| !stem.is_empty() && at == 0)
-                    .and_then(|stem| {
-                        child.columns.iter().find(|other| {
-                            folded(&other.name) == format!("{stem}type") && other.category == Category::Text
-                        })
-                    });
-                let is_own_key = column.name == key.name
-                    && (kin.contains(&child.name) || child.inherits == parent.inherits && !parent.inherits.is_empty());
-                if is_own_key || !likely.contains(&folded(&column.name)) && discriminator.is_none() {
-                    continue;
-                }
-                let linked =
-                    family.links.iter().map(|link| link.relation.clone()).chain(schema.relations_from(&child.name));
-                if linked
-                    .into_iter()
-                    .any(|relation| relation.child == child.name && relation.child_columns.contains(&column.name))
-                {
-                    continue;
-                }
-                let filter = discriminator.map_or(String::new(), |other| format!(" where {} = …", other.name));
-                let relation =
-                    argument(&format!("{}({})={}({}){filter}", child.name, column.name, parent.name, key.name));
-                let message = format!(
-                    "{}({}) may refer to {}, with no foreign key. If so, add --with {relation}.",
-                    child.name, column.name, parent.name
-                );
-                notes.push(Note::new("undeclared_relation", message));
-            }
+        let is_linked = |guess: &Guess| {
+            family.links.iter().any(|link| {
+                link.child.name == guess.child.name && link.relation.child_columns.contains(&guess.column.name)
+            })
+        };
+        for guess in guesses(schema, parent)
+            .into_iter()
+            .filter(|guess| !is_linked(guess) && (at == 0 || guess.discriminator.is_none()))
+        {
+            let filter = guess.discriminator.map_or(String::new(), |other| format!(" where {} = …", other.name));
+            let (child, column) = (&guess.child.name, &guess.column.name);
+            let relation = argument(&format!("{child}({column})={}({}){filter}", parent.name, guess.key.name));
+            let message = format!(
+                "{child}({column}) may refer to {}, with no foreign key. If so, add --with {relation}.",
+                parent.name
+            );
+            notes.push(Note::new("undeclared_relation", message));
         }
     }
     notes

@@ -76,8 +76,15 @@ impl Spared {
     /// Fails if there are any such rows: they should have left long ago.
     pub fn check(&self, job: &Job) -> Result<()> {
         let mut connection = Connection::new(job.database, job.control)?;
-        let count = |rows: &Selection| connection.transact(&Transaction::reading(&[]), |session| session.count(rows));
-        let (count, table) = (self.rows.iter().map(count).sum::<Result<u64>>()?, &job.plan.rule.table.name);
+        let count = |(rows, family): (&Selection, &Family)| {
+            connection.transact(&Transaction::reading(&[]), |session| {
+                // What a legal hold protects, no policy could have taken.
+                let holds = job.holds(session)?;
+                Ok(session.count(rows)?.saturating_sub(holds.roots(session, family, rows.clone(), None)?.len() as u64))
+            })
+        };
+        let (count, table) =
+            (self.rows.iter().zip(&job.plan.families).map(count).sum::<Result<u64>>()?, &job.plan.rule.table.name);
         let why = format!("the policy {} should have archived them.", self.policy);
         job.tally.stay(table, Cause::Unarchived, why, count);
         match count {

@@ -122,11 +122,16 @@ impl Attempt<'_, '_, '_> {
                 true => table.by_key(session, &wanted, &target.referred_columns(table))?,
                 false => Vec::new(),
             };
+            let held = if may_overwrite.is_empty() {
+                HashSet::new()
+            } else {
+                self.pieces.restore.held_among(session, table, &wanted)?
+            };
             let rows = self.pieces.span(piece).zip(verdicts).filter(|(_, verdict)| **verdict == Verdict::Load);
             for (at, ((row, verdict), presence)) in rows.zip(found).enumerate() {
                 *verdict = match presence {
                     Presence::Absent => continue,
-                    Presence::Changed if may_overwrite.get(at) == Some(&Presence::Same) => {
+                    Presence::Changed if may_overwrite.get(at) == Some(&Presence::Same) && !held.contains(&at) => {
                         self.overwrites.insert(row);
                         Verdict::Load
                     }

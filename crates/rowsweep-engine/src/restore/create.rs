@@ -1,6 +1,6 @@
 //! Creates the archived tables that the target lacks, with their columns and keys.
 
-use rowsweep_core::{Origin, Relation, Result, Schema, Table, TableName, dependency_order};
+use rowsweep_core::{DETACHED, Origin, Relation, Result, Schema, Table, TableName, dependency_order};
 use rowsweep_db::{Definition, Session};
 use rowsweep_store::State;
 
@@ -11,8 +11,12 @@ pub(super) fn create_missing(
     archived: &Schema,
     target: &Schema,
 ) -> Result<Vec<TableName>> {
-    let missing: Vec<&Table> =
-        archived.tables.iter().filter(|table| target.table(&table.name).is_none()).map(|table| &**table).collect();
+    let missing: Vec<&Table> = archived
+        .tables
+        .iter()
+        .filter(|table| target.table(&table.name).is_none() && !table.name.name.starts_with(DETACHED))
+        .map(|table| &**table)
+        .collect();
     let keys: Vec<Option<&Relation>> =
         missing.iter().map(|table| sure_key(state, archived, target, &table.name)).collect();
     let place = |name: &TableName| missing.iter().position(|table| table.name == *name);

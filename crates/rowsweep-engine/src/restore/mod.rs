@@ -4,7 +4,9 @@ mod attempt;
 mod batch;
 mod create;
 mod files;
+mod hold;
 mod pieces;
+mod reattach;
 mod selection;
 mod target;
 
@@ -22,6 +24,7 @@ use rowsweep_store::{Grouper, PieceId, Record, RowFilter, RowSet, State, Store, 
 
 use self::batch::{Pending, Verdict};
 use self::files::Places;
+use self::reattach::Detached;
 use self::selection::Selector;
 use self::target::Target;
 use crate::connection::{Connection, lock_job};
@@ -30,7 +33,7 @@ use crate::pick::pick;
 use crate::plan::worker_count;
 use crate::presence::by_shape;
 use crate::retry::{DEFAULT_RETRIES, through_outages};
-use crate::{Control, Tally, settle};
+use crate::{Auditor, Control, Tally, settle};
 
 /// A restore, as it is asked for.
 pub struct Restoration<'a> {
@@ -38,12 +41,13 @@ pub struct Restoration<'a> {
     pub store: &'a Arc<Store>,
     pub database: &'a dyn Database,
     pub filter: RowFilter,
-    /// Only check the target, and count the rows.
-    pub dry_run: bool,
+    /// With none, it only checks the target, and counts the rows.
+    pub auditor: Option<&'a dyn Auditor>,
 }
 
 /// What all workers of a restore share.
 struct Restore<'a> {
+    database: &'a dyn Database,
     store: &'a Store,
     state: &'a State,
     target: Target<'a>,
@@ -72,7 +76,7 @@ pub fn restore(restoration: &Restoration, control: &Control, tally: &Tally) -> R
 
 impl Restoration<'_> {
     fn attempt(&self, control: &Control, tally: &Tally) -> Result<()> {
-        let Self { spec, store, database, dry_run, .. } = *self;
+        let (&Self { spec, store, database, .. }, dry_run) = (self, self.auditor.is_none());
         let mut connection = Connection::new(database, control)?;
         let mut schema = connection.session.describe()?;
         let (state, identity) = (store.state(), database.identity());
@@ -98,6 +102,7 @@ impl Restoration<'_> {
         let (archived, mut pieces) = (state.source_schema(), state.pieces());
         let chosen = self.choose(&mut connection, &state, (&archived, &schema), run, (control, tally))?;
         pieces.retain(|stored| chosen.contains_key(&stored.piece.id()));
+        let detached: Vec<Stored> = pieces.extract_if(.., |stored| stored.shape.is_detached()).collect();
         if pieces.iter().any(|stored| schema.table(&stored.shape.table).is_none()) {
             if dry_run {
                 tally.note(Note::new("created", "The tables that the target lacks would be created."));
@@ -118,14 +123,18 @@ impl Restoration<'_> {
         let target = Target::new(database, &schema, &pieces, spec)?;
         target.check_values(&mut connection, store, &pieces, &chosen)?;
         let (strangers, overwritten, places) = Default::default();
-        let restore = Restore { store, state: &state, target, spec, control, tally, strangers, overwritten, places };
+        let restore =
+            Restore { database, store, state: &state, target, spec, control, tally, strangers, overwritten, places };
         let mut batches = restore.pending(&mut connection, &pieces, &chosen, into_source)?;
         if dry_run {
             let as_attempted = |rows| RowCounts { attempted: rows, ..RowCounts::default() };
             batches.iter().for_each(|batch| batch.count(tally, Verdict::Load, as_attempted));
             return Ok(());
         }
-        restore.run(database, &mut connection, &mut batches, into_source)
+        let detached = Detached::new(&restore, detached, &chosen)?;
+        self.place_holds(&restore, &mut connection, &pieces, &chosen)?;
+        restore.run(&mut connection, &mut batches, into_source)?;
+        detached.reattach(&restore, &mut connection, &batches)
     }
 
     /// The rows to restore.
@@ -164,13 +173,7 @@ impl Restoration<'_> {
 }
 
 impl<'a> Restore<'a> {
-    fn run(
-        &self,
-        database: &dyn Database,
-        connection: &mut Connection,
-        batches: &mut [Pending<'a>],
-        into_source: bool,
-    ) -> Result<()> {
+    fn run(&self, connection: &mut Connection, batches: &mut [Pending<'a>], into_source: bool) -> Result<()> {
         let ids: Vec<u64> = batches.iter().map(|batch| batch.id).collect();
         if ids.is_empty() {
             return Ok(());
@@ -179,7 +182,7 @@ impl<'a> Restore<'a> {
         if into_source {
             self.store.begin_restore(&ids)?;
         }
-        let loaded = self.load_all(database, batches).and_then(|()| self.flush_places());
+        let loaded = self.load_all(batches).and_then(|()| self.flush_places());
         self.report(batches);
         // After a failure the batches stay in doubt, and the next job finds out which of their rows came back.
         loaded?;
@@ -260,7 +263,8 @@ impl<'a> Restore<'a> {
             .collect())
     }
 
-    fn load_all(&self, database: &dyn Database, batches: &mut [Pending<'a>]) -> Result<()> {
+    fn load_all(&self, batches: &mut [Pending<'a>]) -> Result<()> {
+        let database = self.database;
         self.control.expect(batches.iter().map(Pending::rows).sum());
         let gentle = self.spec.workers.is_none() && self.target.triggers == Some(Triggers::Fire);
         let workers = if gentle { 1 } else { worker_count(database, self.spec.workers).min(batches.len()) };
@@ -306,7 +310,7 @@ impl<'a> Restore<'a> {
             ),
             Some(OnConflict::Overwrite) => (
                 Cause::Conflict,
-                "overwriting can't make room for their family: a later archived row has its key, another unique key is taken, or live rows refer to what would change.",
+                "overwriting can't make room for their family: a later archived row has its key, another unique key is taken, a legal hold protects the live row, or live rows refer to what would change.",
             ),
         };
         let overwritten = self.overwritten.load(Ordering::Relaxed);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use rowsweep_core::{Clock, Error, ErrorKind, Family, Key, Protocol, Result, Selection, Triggers};
+use rowsweep_core::{Clock, Error, ErrorKind, Key, Protocol, Result, Role, Selection, Triggers};
 use rowsweep_db::{Access, Lock, Query, Session};
 use rowsweep_store::Proof;
 
@@ -42,7 +42,8 @@ pub(super) struct Batch<'a> {
 impl<'a> Batch<'a> {
     /// `roots` is the first step's selection.
     pub fn new(sweep: &'a FamilySweep<'a>, roots: Arc<[Key]>) -> Result<Self> {
-        let keeping = sweep.keeper.begin(sweep.index, sweep.family.tables.len(), &roots)?;
+        let keeping =
+            sweep.keeper.begin(sweep.index, sweep.family.tables.len() + sweep.family.detaching().count(), &roots)?;
         let take = Take::new(sweep.family, keeping, sweep.keeper.wants_rows());
         Ok(Self {
             sweep,
@@ -69,6 +70,7 @@ impl<'a> Batch<'a> {
             let began = Instant::now();
             self.take.deadline = self.can_shrink.then(|| began + LONGEST_HOLD);
             let roots = self.confirm_roots(session)?;
+            let has_holds = self.check_holds(session, &roots)?;
             fail::fail_point!("after-select");
 
             let taken = self.take_families(session, roots.clone(), ahead)?;
@@ -76,12 +78,7 @@ impl<'a> Batch<'a> {
 
             check::nothing_dangles(session, plan, sweep.family, &taken)?;
             if plan.protocol == Protocol::KeysOn || sweep.job.database.abilities().triggers_can_hide {
-                check::nothing_else_changed(
-                    session,
-                    plan,
-                    self.take.rows.iter().sum(),
-                    sweep.job.planned.veil.is_some(),
-                )?;
+                check::nothing_else_changed(session, sweep.job.planned, &self.take, has_holds)?;
             }
             fail::fail_point!("after-check");
 
@@ -103,8 +100,10 @@ impl<'a> Batch<'a> {
         connection.transact(&sweep.transaction(Access::Delete(sweep.job.plan.protocol)), |session| {
             let began = Instant::now();
             let roots = self.confirm_roots(session)?;
+            self.check_holds(session, &roots)?;
             let taken = Survey::new(session, sweep.family, roots, Some(Lock::Exclusive))?;
-            self.take.rows[0] = session.update(&taken.selection(0), &stamp.column, &stamp.value(Timestamp::now()))?;
+            self.take.rows[0] =
+                session.update(&taken.selection(0), &[(&stamp.column, stamp.value(Timestamp::now()))])?;
             if self.take.rows[0] != taken.reached.count(0) as u64 {
                 return Err(Error::refused(format!("a trigger on {} kept rows from being stamped", root.name)));
             }
@@ -135,7 +134,7 @@ impl<'a> Batch<'a> {
             return Ok(());
         }
         // Only a root table that is followed into itself has more rows than the roots.
-        let alone = Family { links: Vec::new(), ..sweep.family.clone() };
+        let alone = sweep.family.root_alone();
         let family = if sweep.family.is_shared(0) { sweep.family } else { &alone };
         let survey = connection
             .transact(&sweep.transaction(Access::Snapshot), |session| Survey::new(session, family, self.due(), None))?;
@@ -205,11 +204,9 @@ impl<'a> Batch<'a> {
         self.limit_read();
         self.take.deadline = (self.can_shrink && !is_slow).then(|| Instant::now() + LONGEST_HOLD);
         let (read, mark, proof) = connection.transact(&sweep.transaction(Access::Snapshot), |session| {
-            Ok((
-                self.take.read(session, self.due(), &HashSet::new())?,
-                session.quiet_mark(),
-                if is_slow { self.proof(session, &self.due())? } else { Proof::default() },
-            ))
+            let read = self.take.read(session, self.due(), &HashSet::new())?;
+            self.take.detach(session, &read.reached, false)?;
+            Ok((read, session.quiet_mark(), if is_slow { self.proof(session, &self.due())? } else { Proof::default() }))
         })?;
         self.take.most_bytes = usize::MAX;
         if self.take.rows[0] > 0 {
@@ -237,6 +234,15 @@ impl<'a> Batch<'a> {
         Ok(Selection::located(root, confirmed))
     }
 
+    /// Fails if a legal hold protects any of the roots. Otherwise says whether the database has any hold.
+    fn check_holds(&self, session: &mut dyn Session, roots: &Selection) -> Result<bool> {
+        let holds = self.sweep.job.holds(session)?;
+        match holds.roots(session, self.sweep.whole_family(), roots.clone(), Some(Lock::Exclusive))?.first() {
+            Some((_, hold)) => Err(Error::new(ErrorKind::Referenced, format!("the hold {} protects them", hold.id))),
+            None => Ok(!holds.list.is_empty()),
+        }
+    }
+
     fn take_families(
         &mut self,
         session: &mut dyn Session,
@@ -246,7 +252,8 @@ impl<'a> Batch<'a> {
         let (plan, family) = (self.sweep.job.plan, self.sweep.family);
         if let Some((read, mark)) = ahead {
             // Our own deletes can change what a subquery finds, and so can the triggers that they fire.
-            let unfiltered = family.links.iter().all(|link| !link.follows() || link.filter.is_true());
+            let unfiltered =
+                family.links.iter().all(|link| link.role != Role::Detach && (!link.follows() || link.filter.is_true()));
             let self_contained = unfiltered && !plan.rule.reads_other_rows() && plan.triggers != Some(Triggers::Fire);
             if self_contained && mark.is_some() && mark == session.quiet_mark() {
                 return self.take.as_read(session, read);
@@ -254,15 +261,19 @@ impl<'a> Batch<'a> {
             self.take.start_over();
         }
         if plan.protocol == Protocol::KeysOff {
-            return self.take.parents_first(session, roots);
+            let taken = self.take.parents_first(session, roots)?;
+            return self.take.detach(session, &taken, true).map(|()| taken);
         }
         let survey = Survey::new(session, family, roots, Some(Lock::Exclusive))?;
-        if let Some(hold) = survey.holds(|_| true).into_iter().flatten().next() {
+        if let Some(hold) =
+            survey.obstacles(|link| family.links[link].role != Role::Detach).into_iter().flatten().next()
+        {
             return Err(Error::new(
                 ErrorKind::Referenced,
                 format!("{} refers to them", family.links[hold.link].relation),
             ));
         }
+        self.take.detach(session, &survey.reached, true)?;
         self.take.children_first(session, &survey, plan.triggers == Some(Triggers::Fire))?;
         Ok(survey.reached)
     }
@@ -270,7 +281,7 @@ impl<'a> Batch<'a> {
     fn deleting(&self, taken: &Reached) -> Deleting<'a> {
         let (plan, rows) = (self.sweep.job.plan, &self.take.rows);
         let table = &self.sweep.family.root().name;
-        let (keys, roots) = (taken.root_keys(), rows[0]);
+        let (keys, roots) = (taken.keys_of(0), rows[0]);
         Deleting { from: &plan.database, table, rule: &plan.description, keys, roots, rows: rows.iter().sum() }
     }
 

@@ -4,6 +4,8 @@ use rowsweep_core::{Action, Error, ErrorKind, Family, Origin, Plan, Protocol, Re
 use rowsweep_db::{Lock, Query, Session};
 
 use super::descend::Reached;
+use super::take::Take;
+use crate::Planned;
 use crate::connection::read_keys;
 
 /// No row that stays refers to one that was taken. This has to be a statement of its own: inside the DELETE it
@@ -26,11 +28,18 @@ pub(super) fn nothing_dangles(session: &mut dyn Session, plan: &Plan, family: &F
 }
 
 /// Cascades and triggers can reach rows that we never saw. The server's own counters show them.
-pub(super) fn nothing_else_changed(session: &mut dyn Session, plan: &Plan, taken: u64, is_hidden: bool) -> Result<()> {
+pub(super) fn nothing_else_changed(
+    session: &mut dyn Session,
+    planned: &Planned,
+    take: &Take,
+    has_holds: bool,
+) -> Result<()> {
+    let (plan, is_hidden, taken) = (&planned.plan, planned.veil.is_some(), take.rows.iter().sum());
     let changes = session.changes()?;
     let triggers_fire = plan.triggers == Some(Triggers::Fire);
     let unseen = changes.iter().map(|change| change.deleted).sum::<u64>().abs_diff(taken);
-    let written = changes.iter().any(|change| change.inserted + change.updated > 0);
+    let written = changes.iter().any(|change| change.inserted > 0)
+        || changes.iter().map(|change| change.updated).sum::<u64>() > take.detached.iter().sum();
     let tables = || changes.iter().map(|change| change.table.to_string()).collect::<Vec<_>>().join(", ");
     match triggers_fire {
         true if is_hidden && (written || unseen > 0) => Err(Error::refused(format!(
@@ -39,6 +48,11 @@ pub(super) fn nothing_else_changed(session: &mut dyn Session, plan: &Plan, taken
         ))),
         true if unseen > 0 && plan.action != Action::Purge => Err(Error::refused(format!(
             "a trigger deleted rows that nothing has archived, among {}, so its batch was rolled back",
+            tables()
+        ))
+        .remedy("Take that table along by --with, or use --triggers skip.")),
+        true if unseen > 0 && has_holds => Err(Error::refused(format!(
+            "a trigger deleted other rows, among {}, which a legal hold may protect, so its batch was rolled back",
             tables()
         ))
         .remedy("Take that table along by --with, or use --triggers skip.")),

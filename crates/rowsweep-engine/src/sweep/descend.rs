@@ -31,8 +31,9 @@ impl<'a> Reached<'a> {
         let carried = (family.tables.iter().enumerate())
             .map(|(at, table)| {
                 let locator = table.locator.iter().filter(|_| with_locators);
-                // The audit wants the roots' keys.
-                let key = table.key.iter().filter(|_| at == 0).map(|&column| &table.columns[column]);
+                // The audit wants the roots' keys, and detaching must tell the rows that go from those that stay.
+                let is_keyed = at == 0 || family.detaching().any(|link| link.member == Some(at));
+                let key = table.key.iter().filter(|_| is_keyed).map(|&column| &table.columns[column]);
                 let files = family.file_columns.iter().filter(|_| at == 0);
                 extended(
                     &[],
@@ -59,10 +60,10 @@ impl<'a> Reached<'a> {
         self.counts[table]
     }
 
-    /// The keys of the root table's rows. None if it has no key.
-    pub fn root_keys(&self) -> Vec<Rows> {
-        let key = positions(&self.carried[0], &self.family.root().key_columns());
-        self.rows[0].iter().filter(|_| !key.is_empty()).map(|rows| rows.project(&key)).collect()
+    /// The keys of the rows of the root table, or of one that is detached from. None if it has no key.
+    pub fn keys_of(&self, table: usize) -> Vec<Rows> {
+        let key = positions(&self.carried[table], &self.family.tables[table].key_columns());
+        self.rows[table].iter().filter(|_| !key.is_empty()).map(|rows| rows.project(&key)).collect()
     }
 
     /// Records rows that have not been reached before. They have `columns`, which include the carried ones.

@@ -64,6 +64,11 @@ impl<'a> FamilySweep<'a> {
         }
     }
 
+    /// The rows that count as a root's own where holds are concerned, whether or not the job takes them.
+    pub fn whole_family(&self) -> &'a Family {
+        self.job.planned.whole_families.get(self.index).unwrap_or(self.family)
+    }
+
     pub fn transaction(&self, access: Access) -> Transaction {
         Transaction {
             access,
@@ -264,6 +269,7 @@ impl<'a> FamilySweep<'a> {
                 self.failures_in_a_row.lock().remove(&table.name);
             }
         }
+        self.job.tally.detach(take.detached.iter().sum());
         let taken = roots.min(take.rows[0] as usize);
         self.job.control.advance(taken as u64, take.rows.iter().sum());
         self.vanished(roots - taken);

@@ -1,16 +1,18 @@
 //! What all workers of a sweep share, and how every sweep begins and ends.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use rowsweep_core::{Action, Note, Plan, Result, RowCounts, Status, TableName};
-use rowsweep_db::Database;
+use rowsweep_db::{Database, Session};
 use rowsweep_store::Store;
 
 use super::lag::LagGate;
 use super::late_children::LateChildren;
 use crate::connection::Connection;
 use crate::content::Files;
+use crate::hold::live::Holds;
 use crate::retry::through_outages;
 use crate::{Auditor, Context, Control, Notebook, Planned, Tally, settle};
 
@@ -23,6 +25,8 @@ pub(crate) struct Job<'a> {
     pub auditor: &'a dyn Auditor,
     pub notebook: &'a dyn Notebook,
     pub files: Option<Files<'a>>,
+    /// Whether the database had any legal hold when a batch last looked.
+    pub(super) has_holds: AtomicBool,
     pub(super) lag: Option<LagGate>,
     /// For each family.
     pub(super) late_children: Vec<Mutex<LateChildren>>,
@@ -43,6 +47,7 @@ impl<'a> Job<'a> {
             auditor,
             notebook,
             files,
+            has_holds: AtomicBool::new(true),
             lag: lag.transpose()?,
             late_children,
         };
@@ -57,6 +62,11 @@ impl<'a> Job<'a> {
             names.extend((!names.contains(&table.name)).then(|| table.name.clone()));
         }
         names
+    }
+
+    pub fn holds(&self, session: &mut dyn Session) -> Result<Holds<'a>> {
+        Holds::read(self.database, session, &self.planned.schema)
+            .inspect(|holds| self.has_holds.store(!holds.list.is_empty(), Ordering::Relaxed))
     }
 
     pub fn time_left(&self) -> Duration {
@@ -113,7 +123,7 @@ impl<'a> Job<'a> {
 
     pub fn advise_on_space(&self) {
         let mut names = self.table_names();
-        names.retain(|table| self.tally.rows(table).deleted > 0);
+        names.retain(|table| self.tally.rows(table).deleted > self.tally.truncated());
         names.sort();
         let shrunk: Vec<_> = names.iter().filter_map(|name| self.planned.schema.table(name)).cloned().collect();
         if !shrunk.is_empty() {

@@ -9,6 +9,7 @@ mod job;
 mod lag;
 mod late_children;
 mod pace;
+mod partitions;
 pub(crate) mod select;
 pub(crate) mod spool;
 pub(crate) mod survey;
@@ -95,6 +96,9 @@ fn sweep_families(job: &Job, keeper: &dyn Keeper, store: Option<&Store>) -> Resu
         sweep.rejected = (job.plan.action == Action::Age).then_some(&rejected);
         if let Some((files, threshold)) = job.files.as_ref().zip(job.planned.threshold.as_ref()) {
             disk::relieve(&sweep, files, threshold)?;
+            continue;
+        }
+        if !partitions::take_whole(&sweep)? {
             continue;
         }
         // Twins that two runs copied would pass for one row, copied twice.

@@ -9,6 +9,7 @@ use rowsweep_db::{Lock, Query, Session};
 
 use super::descend::Reached;
 use crate::connection::{key_place, keys_of};
+use crate::hold::live::Held;
 
 /// A row that the survey reached: its table, and its place among that table's reached rows.
 type Node = (usize, usize);
@@ -18,7 +19,7 @@ type Edges = HashMap<Node, Vec<Node>>;
 pub(crate) type RowId = u128;
 
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Hold {
+pub(crate) struct Obstacle {
     pub link: usize,
     /// If not, the referring row is in one of the family's own tables, and may yet go with another family.
     pub is_final: bool,
@@ -54,6 +55,23 @@ fn row_ids(family: &Family, table: usize, rows: &Rows) -> impl Iterator<Item = R
 impl<'a> Survey<'a> {
     /// With `lock`, every row that anything can refer to is locked, top down, so the findings stay true.
     pub fn new(session: &mut dyn Session, family: &'a Family, roots: Selection, lock: Option<Lock>) -> Result<Self> {
+        let mut survey = Self::map(session, family, roots, lock, family.can_be_held())?;
+        survey.find_referrers(session).map(|()| survey)
+    }
+
+    /// For [`Self::under_holds`] alone.
+    pub fn traced(session: &mut dyn Session, family: &'a Family, roots: Selection, lock: Option<Lock>) -> Result<Self> {
+        Self::map(session, family, roots, lock, true)
+    }
+
+    /// With `traces`, it notes which row leads to which.
+    fn map(
+        session: &mut dyn Session,
+        family: &'a Family,
+        roots: Selection,
+        lock: Option<Lock>,
+        traces: bool,
+    ) -> Result<Self> {
         let mut reached = Reached::new(family, true);
         let (mut leaves, mut nodes, mut owners, mut owned, mut root_count) =
             (Vec::new(), HashMap::new(), Edges::new(), Edges::new(), 0);
@@ -72,7 +90,7 @@ impl<'a> Survey<'a> {
                     is_new[row] = matches!(nodes.entry(id), Entry::Vacant(_));
                     let node = *nodes.entry(id).or_insert((step.table, next_place));
                     next_place += usize::from(is_new[row]);
-                    if let Some((link, first)) = step.via.filter(|_| family.can_be_held()) {
+                    if let Some((link, first)) = step.via.filter(|_| traces) {
                         let owner = (family.links[link].parent, first + key_place(&rows, row)?);
                         owners.entry(node).or_default().push(owner);
                         owned.entry(owner).or_default().push(node);
@@ -83,7 +101,7 @@ impl<'a> Survey<'a> {
                 Ok(())
             })
         })?;
-        let mut survey = Self {
+        Ok(Self {
             family,
             reached,
             leaves,
@@ -93,14 +111,81 @@ impl<'a> Survey<'a> {
             owned,
             referrers: Vec::new(),
             pinned: Vec::new(),
+        })
+    }
+
+    /// For each root, the place of a legal hold on a row that taking its family would delete or change. `members` has
+    /// the held rows of each table, and `detached` those of each link that detaches.
+    pub fn under_holds(
+        &self,
+        session: &mut dyn Session,
+        members: &[Held],
+        detached: &[Held],
+        lock: Option<Lock>,
+    ) -> Result<Vec<Option<usize>>> {
+        let (family, mut pinned) = (self.family, Vec::<(Node, usize)>::new());
+        let among = |rows: Selection, held: &Selection| Selection {
+            alias: held.alias.clone(),
+            ..rows.and(held.filter.clone())
         };
-        survey.find_referrers(session)?;
-        Ok(survey)
+        for (table, held) in
+            members.iter().enumerate().take(family.tables.len()).filter(|(table, _)| self.reached.count(*table) > 0)
+        {
+            for (hold, held) in held {
+                session.read(
+                    &Query::new(among(self.selection(table), held), &family.tables[table].locator),
+                    &mut |rows| {
+                        pinned.extend(
+                            row_ids(family, table, &rows).filter_map(|id| Some((*self.nodes.get(&id)?, *hold))),
+                        );
+                        Ok(())
+                    },
+                )?;
+            }
+        }
+        let to_leaves = family
+            .links
+            .iter()
+            .filter_map(|link| Some((link, &members[link.member.filter(|&at| link.follows() && family.is_leaf(at))?])));
+        for (link, held) in to_leaves.chain(family.detaching().zip(detached)).filter(|(_, held)| !held.is_empty()) {
+            for (first, keys) in self.reached.keys(link) {
+                // Otherwise a row could come to match between this look and its delete.
+                if lock.is_some() {
+                    let columns = link.child.columns_named(&link.relation.child_columns);
+                    session.read(&Query::new(link.referrers(keys.clone()), &columns).locking(lock), &mut |_| Ok(()))?;
+                }
+                for (hold, held) in held {
+                    session.read(&Query::matched_keys(among(link.referrers(keys.clone()), held)), &mut |rows| {
+                        (0..rows.len()).try_for_each(|row| {
+                            key_place(&rows, row).map(|place| pinned.push(((link.parent, first + place), *hold)))
+                        })
+                    })?;
+                }
+            }
+        }
+        let (mut holds, mut climbed) = (vec![None; self.roots], self.unvisited());
+        for (node, hold) in pinned {
+            self.roots_above(node, &mut climbed).for_each(|root| holds[root] = Some(hold));
+        }
+        Ok(holds)
+    }
+
+    /// The places of the roots that lead to a row, but for those already climbed to.
+    fn roots_above(&self, node: Node, climbed: &mut [Vec<bool>]) -> impl Iterator<Item = usize> {
+        walk(node, &self.owners, climbed)
+            .into_iter()
+            .filter(|&(table, at)| table == 0 && at < self.roots)
+            .map(|(_, root)| root)
     }
 
     fn find_referrers(&mut self, session: &mut dyn Session) -> Result<()> {
         let family = self.family;
-        for (at, link) in family.links.iter().enumerate().filter(|(_, link)| !link.follows()) {
+        for (at, link) in family
+            .links
+            .iter()
+            .enumerate()
+            .filter(|(_, link)| !link.follows() && (link.role != Role::Detach || link.member.is_some()))
+        {
             for (first, keys) in self.reached.keys(link) {
                 let target = |rows: &Rows, row: usize| Ok((link.parent, first + key_place(rows, row)?));
                 match link.member {
@@ -122,7 +207,7 @@ impl<'a> Survey<'a> {
         Ok(())
     }
 
-    /// The locators of the roots that were found, in the order of [`Self::holds`].
+    /// The locators of the roots that were found, in the order of [`Self::obstacles`].
     pub fn root_keys(&self) -> Vec<Key> {
         self.locators(0).take(self.roots).collect()
     }
@@ -138,14 +223,14 @@ impl<'a> Survey<'a> {
 
     /// For each root, what holds it back. A held family's rows stay, and so hold back whatever they refer to.
     /// `binds` says which links count.
-    pub fn holds(&self, binds: impl Fn(usize) -> bool) -> Vec<Option<Hold>> {
+    pub fn obstacles(&self, binds: impl Fn(usize) -> bool) -> Vec<Option<Obstacle>> {
         let mut inside: HashMap<Node, Vec<(Node, usize)>> = HashMap::new();
-        let mut seeds: Vec<(Node, Hold)> =
-            self.pinned.iter().map(|&(node, link)| (node, Hold { link, is_final: true })).collect();
+        let mut seeds: Vec<(Node, Obstacle)> =
+            self.pinned.iter().map(|&(node, link)| (node, Obstacle { link, is_final: true })).collect();
         for referrer in self.referrers.iter().filter(|referrer| binds(referrer.link)) {
             match self.nodes.get(&referrer.row) {
                 Some(&node) => inside.entry(node).or_default().push((referrer.target, referrer.link)),
-                None => seeds.push((referrer.target, Hold { link: referrer.link, is_final: false })),
+                None => seeds.push((referrer.target, Obstacle { link: referrer.link, is_final: false })),
             }
         }
         // The first cause wins. A family that the user asked to keep is not a problem, whatever else holds it.
@@ -156,10 +241,7 @@ impl<'a> Survey<'a> {
         for round in seeds.chunk_by(|a, b| a.1.is_final == b.1.is_final) {
             queue.extend(round.iter().copied());
             while let Some((node, hold)) = queue.pop_front() {
-                for (_, root) in walk(node, &self.owners, &mut climbed)
-                    .into_iter()
-                    .filter(|&(table, at)| table == 0 && at < self.roots)
-                {
+                for root in self.roots_above(node, &mut climbed) {
                     holds[root] = Some(hold);
                     for row in walk((0, root), &self.owned, &mut staying) {
                         queue.extend(
@@ -167,7 +249,7 @@ impl<'a> Survey<'a> {
                                 .get(&row)
                                 .into_iter()
                                 .flatten()
-                                .map(|&(target, link)| (target, Hold { link, ..hold })),
+                                .map(|&(target, link)| (target, Obstacle { link, ..hold })),
                         );
                     }
                 }

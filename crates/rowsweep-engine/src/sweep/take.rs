@@ -3,11 +3,12 @@
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
-use rowsweep_core::{Error, ErrorKind, Family, Result, Rows, Selection, dependency_order};
-use rowsweep_db::{Query, Session};
+use rowsweep_core::{Condition, Error, ErrorKind, Family, KeyMatch, Result, Rows, Selection, Value, dependency_order};
+use rowsweep_db::{Lock, Query, Session};
 
 use super::descend::{Reached, extended, positions};
 use super::survey::Survey;
+use crate::connection::keys_of;
 use crate::keeper::Keeping;
 
 /// A batch is only given up as too large once it has shown this much data.
@@ -20,6 +21,8 @@ pub(crate) struct Take<'a> {
     /// For each table.
     pub rows: Vec<u64>,
     pub times: Vec<Duration>,
+    /// For each link that detaches.
+    pub detached: Vec<u64>,
     pub bytes: usize,
     /// When to give up a batch that turns out too large, if it can be made smaller.
     pub deadline: Option<Instant>,
@@ -43,6 +46,7 @@ impl<'a> Take<'a> {
             wants_rows,
             rows: vec![0; tables],
             times: vec![Duration::ZERO; tables],
+            detached: vec![0; family.detaching().count()],
             bytes: 0,
             deadline: None,
             most_bytes: usize::MAX,
@@ -50,12 +54,13 @@ impl<'a> Take<'a> {
     }
 
     pub fn receipt(&mut self, proof: rowsweep_store::Proof) -> Result<crate::keeper::Receipt<'_>> {
-        self.keeping.receipt(&self.rows, proof)
+        self.keeping.receipt(&[&self.rows[..], &self.detached].concat(), proof)
     }
 
     pub fn start_over(&mut self) {
         self.keeping.start_over();
         self.rows.fill(0);
+        self.detached.fill(0);
         self.bytes = 0;
     }
 
@@ -135,6 +140,46 @@ impl<'a> Take<'a> {
                     .for_each(|(&table, deleted)| self.rows[table] = deleted);
             } else {
                 self.delete(session, tables[0], survey.selection(tables[0]), None)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Hands over the references that staying rows have to the `going` ones. With `clears`, they become NULL.
+    pub fn detach(&mut self, session: &mut dyn Session, going: &Reached, clears: bool) -> Result<()> {
+        for (at, link) in self.family.detaching().enumerate() {
+            let (columns, key, cleared) = (link.detached_table().columns, link.child.key_columns(), link.cleared());
+            let (own_key, nulls) =
+                (Vec::from_iter(0..key.len()), Vec::from_iter(cleared.iter().map(|column| (column, Value::Null))));
+            let going_too: HashSet<u128> = link
+                .member
+                .iter()
+                .flat_map(|&table| going.keys_of(table))
+                .flat_map(|keys| keys.hashes(&own_key))
+                .collect();
+            for (_, parents) in going.keys(link) {
+                let mut staying = Vec::new();
+                session.read(
+                    &Query::new(link.referrers(parents), &columns).locking(clears.then_some(Lock::Exclusive)),
+                    &mut |rows| {
+                        let hashes = rows.hashes(&own_key);
+                        staying.push(rows.filter(|row| !going_too.contains(&hashes[row]))?);
+                        Ok(())
+                    },
+                )?;
+                for rows in staying.iter().filter(|rows| !rows.is_empty()) {
+                    let found = Selection::new(&link.child, Condition::TRUE)
+                        .matching(KeyMatch::own(&key, Vec::from_iter(keys_of(rows, key.len()))));
+                    if clears && session.update(&found, &nulls)? != rows.len() as u64 {
+                        return Err(Error::new(
+                            ErrorKind::Referenced,
+                            format!("{} refers to them, and could not be detached", link.relation),
+                        ));
+                    }
+                    (self.detached[at], self.bytes) =
+                        (self.detached[at] + rows.len() as u64, self.bytes + rows.bytes());
+                    self.wants_rows.then(|| self.keeping.put(self.family.tables.len() + at, rows)).transpose()?;
+                }
             }
         }
         Ok(())

@@ -1,7 +1,8 @@
 //! Gets one selection of roots through, whatever stands in its way: it sets aside the families that are held or
 //! locked, and splits a batch that can't go whole.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use rowsweep_core::{Action, Cause, Error, ErrorKind, Key, Note, Recovery, Result, Role, RowCounts};
@@ -105,8 +106,12 @@ impl<'a> Worker<'a> {
     fn attempt(&mut self, units: &mut Vec<Unit>, in_order: bool, has_failed: bool) -> Result<Attempt> {
         let (sweep, job, started) = (self.sweep, self.sweep.job, Instant::now());
         let selected = units.iter().map(Vec::len).sum();
-        // A copy has no check that could fail, so it always surveys.
-        if sweep.family.can_be_held() && (self.clean_batches < CLEAN_STREAK || !job.plan.action.deletes()) {
+        if job.plan.action.changes_rows() && job.has_holds.load(Ordering::Relaxed) {
+            self.set_aside_under_holds(units)?;
+        }
+        // A copy has no check that could fail, and detaching passes it, though a due row should have gone first.
+        let always_surveys = !job.plan.action.deletes() || sweep.family.detaching().any(|link| link.member.is_some());
+        if sweep.family.can_be_held() && (self.clean_batches < CLEAN_STREAK || always_surveys) {
             self.set_aside_held(units, in_order)?;
         }
         let roots = units.concat();
@@ -160,6 +165,21 @@ impl<'a> Worker<'a> {
         Ok(Attempt::Done)
     }
 
+    /// Takes out of `units` the roots that a legal hold protects.
+    fn set_aside_under_holds(&mut self, units: &mut Vec<Unit>) -> Result<()> {
+        let sweep = self.sweep;
+        let due = sweep.job.plan.rule.due_among(sweep.family.root(), units.concat().into());
+        let held = self.connection.transact(&sweep.transaction(Access::Read), |session| {
+            let holds = sweep.job.holds(session)?;
+            let held = holds.roots(session, sweep.whole_family(), due, None)?.into_iter();
+            Ok(held.map(|(root, hold)| (root, hold.why_held())).collect::<HashMap<Key, String>>())
+        })?;
+        units.iter_mut().for_each(|unit| unit.retain(|root| !held.contains_key(root)));
+        units.retain(|unit| !unit.is_empty());
+        held.into_values().for_each(|why| sweep.stay(Cause::Held, why, 1));
+        Ok(())
+    }
+
     /// Leaves in `units` only the roots that are due and free to go.
     fn set_aside_held(&mut self, units: &mut Vec<Unit>, in_order: bool) -> Result<()> {
         let (sweep, family, plan) = (self.sweep, self.sweep.family, self.sweep.job.plan);
@@ -170,8 +190,11 @@ impl<'a> Worker<'a> {
         // A locked family may yet free those that it refers to.
         let is_last_chance = in_order && sweep.locked.lock().is_empty();
         // A copy leaves its rows where they are. It waits for their referrers only so that restore finds them in order.
-        let holds =
-            survey.holds(|link| plan.action.deletes() || !is_last_chance || family.links[link].role == Role::Keep);
+        let holds = survey.obstacles(|link| match family.links[link].role {
+            Role::Keep => true,
+            Role::Detach => !is_last_chance,
+            _ => plan.action.deletes() || !is_last_chance,
+        });
         let (mut free, mut waiting, mut held_by_link) =
             (HashSet::<Key>::new(), Vec::new(), vec![0; family.links.len()]);
         for (at, (root, hold)) in survey.root_keys().into_iter().zip(&holds).enumerate() {

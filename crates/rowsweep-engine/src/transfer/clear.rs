@@ -47,9 +47,10 @@ impl Destination {
     }
 }
 
+/// Only those `among` some rows.
 pub(super) fn doomed(
     leg: &Leg,
-    destination: &Destination,
+    (destination, among): (&Destination, Condition),
     (source, target): (&mut dyn Session, &mut dyn Session),
     control: &Control,
 ) -> Result<Doomed> {
@@ -60,7 +61,7 @@ pub(super) fn doomed(
         _ => {}
     }
     let keys = destination.filters.iter().find_map(|filter| filter.narrowing(destination.types_bind));
-    target.read(&Query::new(Selection { keys, ..Selection::new(table, Condition::TRUE) }, &columns), &mut |rows| {
+    target.read(&Query::new(Selection { keys, ..Selection::new(table, among) }, &columns), &mut |rows| {
         control.check()?;
         let mut rows = destination.matching(&rows, &columns)?;
         if let Some(back) = &destination.back {
@@ -84,6 +85,29 @@ pub(super) fn doomed(
         keys_of(&rows, table.locator.len()).try_for_each(|locator| doomed.push(locator))
     })?;
     Ok(Doomed::Listed(doomed))
+}
+
+/// The rows that are to go, and how many more would but for the `held` ones.
+pub(super) fn doomed_unless_held(
+    leg: &Leg,
+    (destination, held): (&Destination, Option<&Condition>),
+    (source, target): (&mut dyn Session, &mut dyn Session),
+    control: &Control,
+) -> Result<(Doomed, u64)> {
+    let Some(held) = held else {
+        return Ok((doomed(leg, (destination, Condition::TRUE), (source, target), control)?, 0));
+    };
+    let spared = match doomed(leg, (destination, held.clone()), (source, target), control)? {
+        Doomed::Listed(locators) => locators.len(),
+        Doomed::All => target.count(&Selection::new(&destination.table, held.clone()))?,
+    };
+    if spared > 0 && destination.key.is_empty() {
+        return Err(Error::refused(format!(
+            "a legal hold protects rows of {} that this would replace, and with no key they would come twice",
+            destination.table.name
+        )));
+    }
+    Ok((doomed(leg, (destination, held.clone().not_true()), (source, target), control)?, spared))
 }
 
 /// Returns how many rows went, and their keys.

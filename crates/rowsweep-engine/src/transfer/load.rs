@@ -5,7 +5,7 @@ use std::thread;
 use std::time::Duration;
 
 use rowsweep_core::words::counted;
-use rowsweep_core::{Checksum, Condition, Error, Key, KeyMatch, Note, Result, Rows, Selection};
+use rowsweep_core::{Cause, Checksum, Condition, Error, Key, KeyMatch, Note, Result, Rows, Selection};
 use rowsweep_db::{Load, Loading, Query, Session};
 use rowsweep_store::{Grouper, Record};
 
@@ -26,6 +26,8 @@ pub(super) struct Manner {
     pub only_adds: bool,
     pub may_insert: Result<()>,
     pub expected: u64,
+    /// The rows that a legal hold keeps from being overwritten.
+    pub held: Option<Condition>,
 }
 
 /// Some rows, as the target is to be given them, with hashes of what they meant in the source.
@@ -64,7 +66,7 @@ pub(super) fn load(
                 .try_for_each(|part| source.read(&Query::new(part.clone(), destination.read()), &mut send));
             let _ = sender.send(read.map(|()| None));
         });
-        Loader { destination, all, session: target, checks, manner, differing: 0 }.run(chunks, context)
+        Loader { destination, all, session: target, checks, manner, differing: 0, held: 0 }.run(chunks, context)
     })
 }
 
@@ -83,6 +85,7 @@ struct Loader<'a, 'b> {
     checks: &'a mut KeyChecks<'b>,
     manner: Manner,
     differing: u64,
+    held: u64,
 }
 
 impl Loader<'_, '_> {
@@ -135,7 +138,13 @@ impl Loader<'_, '_> {
                 ),
             ));
         }
-        Ok(rows)
+        context.tally.stay(
+            &table.name,
+            Cause::Held,
+            "a legal hold keeps them from being overwritten.".to_owned(),
+            self.held,
+        );
+        Ok(rows - self.held)
     }
 
     /// Returns how many rows there were, unless the engine has no such way.
@@ -171,7 +180,7 @@ impl Loader<'_, '_> {
                 (start..found.len().min(start + KEYS_AT_ONCE)).map(|row| chunk.rows.key(row, key)).collect();
             let selection =
                 Selection::new(table, Condition::TRUE).matching(KeyMatch::own(&table.key_columns(), wanted));
-            self.session.read(&Query::new(selection, &pairing.to).with_key_place(), &mut |rows| {
+            self.session.read(&Query::new(selection.clone(), &pairing.to).with_key_place(), &mut |rows| {
                 let mut differs = vec![false; rows.len()];
                 for (at, (hash, key_hash)) in
                     pairing.hashes(&rows, self.all).into_iter().zip(pairing.hashes(&rows, key)).enumerate()
@@ -182,6 +191,14 @@ impl Loader<'_, '_> {
                 }
                 self.checks.overwriting(table, &rows.filter(|at| differs[at])?, &pairing.to)
             })?;
+            if let Some(held) = self.manner.held.clone().filter(|_| !self.manner.only_adds) {
+                self.session.read(&Query::matched_keys(selection.and(held)), &mut |rows| {
+                    (0..rows.len()).try_for_each(|at| {
+                        key_place(&rows, at)
+                            .map(|place| self.held += u64::from(found[start + place].replace(false) == Some(true)))
+                    })
+                })?;
+            }
         }
         key_hashes.into_iter().try_for_each(|group| keys.push(Record { group, source: 0, row: 0, content: 0 }))?;
         match self.manner.only_adds {

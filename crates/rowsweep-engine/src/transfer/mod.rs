@@ -9,8 +9,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rowsweep_core::{
-    Column, Condition, Error, ErrorKind, Event, Note, Protocol, Result, RowCounts, Schema, Selection, SnapshotSpec,
-    Table, TableName, Triggers, dependency_order,
+    Cause, Column, Condition, Error, ErrorKind, Event, Note, Protocol, Result, RowCounts, Schema, Selection,
+    SnapshotSpec, Table, TableName, Triggers, dependency_order,
 };
 use rowsweep_db::{Access, Database, Mark, Need, Session, Transaction, Twin, Veil};
 
@@ -19,11 +19,14 @@ use self::target::Destination;
 use crate::aging::backend::is_same_database;
 use crate::aging::marks;
 use crate::connection::{Connection, lock_job};
+use crate::hold::live::Holds;
+use crate::inventory::unless_refused;
 use crate::keeper::commit_audited;
 use crate::plan::{check_sql, checks, forecast};
 use crate::retry::{DEFAULT_RETRIES, through_outages};
 use crate::{Context, Control, Deleting, Tally};
 
+const SPARED: &str = "a legal hold protects them.";
 const CATCH_UP: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Clone)]
@@ -195,6 +198,7 @@ impl Transfer {
     pub fn forecast(&self, control: &Control, tally: &Tally) -> Result<()> {
         let (mut reading, mut writing) = (self.pin_source(control)?, Connection::new(&*self.target, control)?);
         let (schema, only_adds) = (writing.session.describe()?, self.homecoming(control)?.only_adds(self.is_refresh));
+        let tables: Vec<Arc<Table>> = self.legs.iter().filter_map(|leg| schema.table(&leg.into).cloned()).collect();
         for leg in &self.legs {
             let loaded = leg.parts.iter().map(|part| reading.session.count(part)).sum::<Result<u64>>()?;
             let deleted = match schema.table(&leg.into) {
@@ -202,8 +206,15 @@ impl Transfer {
                 Some(table) => {
                     let destination = self.destination(leg, table)?;
                     writing.transact(&Transaction::reading(std::slice::from_ref(table)), |session| {
-                        clear::doomed(leg, &destination, (&mut *reading.session, session), control)?
-                            .count(session, table)
+                        let held = Holds::read(&*self.target, session, &schema)?.rows_of(table, &tables);
+                        let (doomed, spared) = clear::doomed_unless_held(
+                            leg,
+                            (&destination, held.as_ref()),
+                            (&mut *reading.session, session),
+                            control,
+                        )?;
+                        tally.stay(&leg.into, Cause::Held, SPARED.to_owned(), spared);
+                        doomed.count(session, table)
                     })?
                 }
                 None => {
@@ -226,8 +237,7 @@ impl Transfer {
 
     /// The target's marks on these tables, if the source is the backend that they were aged into.
     fn homecoming(&self, control: &Control) -> Result<Homecoming> {
-        let mut marks = marks(&*self.target, control)
-            .or_else(|error| if error.kind == ErrorKind::Refused { Ok(Vec::new()) } else { Err(error) })?;
+        let mut marks = unless_refused(marks(&*self.target, control))?;
         marks.retain(|mark| self.legs.iter().any(|leg| leg.into == mark.table));
         if marks.is_empty() {
             return Ok(Homecoming { marks, veil: None });
@@ -334,6 +344,7 @@ impl Transfer {
             .flat_map(|leg| &leg.parts)
             .map(|part| Ok(forecast::measure(&mut *reading.session, part, 0, None)?.rows));
         let expected = estimates.sum::<Result<u64>>()?;
+        tally.clear();
         control.restart("");
         control.expect(expected);
         let transaction =
@@ -342,9 +353,20 @@ impl Transfer {
             let mut checks =
                 KeyChecks::new(&*self.target, &schema, protocol, self.is_refresh && protocol == Protocol::KeysOff);
             let (mut counts, mut deletions) = (vec![RowCounts::default(); tables.len()], Vec::new());
-            for (at, (leg, destination)) in self.legs.iter().zip(&destinations).enumerate().rev().filter(|_| !only_adds)
-            {
-                let doomed = clear::doomed(leg, destination, (&mut *reading.session, session), control)?;
+            let (holds, mut all_doomed) = (Holds::read(&*self.target, session, &schema)?, Vec::new());
+            let held: Vec<_> = tables.iter().map(|table| holds.rows_of(table, &tables)).collect();
+            // All are found before any goes, since a hold's condition may read another of the tables.
+            for (at, (leg, destination)) in self.legs.iter().zip(&destinations).enumerate().filter(|_| !only_adds) {
+                let (doomed, spared) = clear::doomed_unless_held(
+                    leg,
+                    (destination, held[at].as_ref()),
+                    (&mut *reading.session, session),
+                    control,
+                )?;
+                tally.stay(&leg.into, Cause::Held, SPARED.to_owned(), spared);
+                all_doomed.push((at, leg, destination, doomed));
+            }
+            for (at, leg, destination, doomed) in all_doomed.into_iter().rev() {
                 let keys;
                 (counts[at].deleted, keys) = clear::delete(doomed, destination, session, &mut checks, control)?;
                 deletions.extend((counts[at].deleted > 0).then(|| (leg, self.rule(leg), keys, counts[at].deleted)));
@@ -353,12 +375,21 @@ impl Transfer {
             for (at, (leg, destination)) in self.legs.iter().zip(&destinations).enumerate() {
                 let is_unmarked = veil.is_some() && !marks.iter().any(|mark| mark.table == leg.into);
                 let may_insert = if is_unmarked { self.veil_for([leg].into_iter()).map(drop) } else { Ok(()) };
-                let manner = load::Manner { is_new: created.contains(&leg.into), only_adds, may_insert, expected };
+                let manner = load::Manner {
+                    is_new: created.contains(&leg.into),
+                    only_adds,
+                    may_insert,
+                    expected,
+                    held: held[at].clone(),
+                };
                 let loaded =
                     load::load(leg, destination, (&mut *reading.session, session), &mut checks, manner, context)?;
                 (counts[at].attempted, counts[at].loaded) = (loaded, loaded);
             }
             checks.finish(session)?;
+            if Holds::read(&*self.target, session, &schema)?.list.iter().any(|hold| !holds.list.contains(hold)) {
+                return Err(Error::new(ErrorKind::Unavailable, "a legal hold was placed meanwhile"));
+            }
             tables.iter().try_for_each(|table| session.advance_sequences(table))?;
             marks.iter().filter(|_| self.is_refresh).try_for_each(|mark| session.remove_mark(&mark.table))?;
             let from = &self.target.identity().label;

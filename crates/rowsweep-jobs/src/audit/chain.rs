@@ -1,6 +1,6 @@
 //! The audit's entries, each hashed with the one before it.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use rowsweep_core::Result;
@@ -8,12 +8,11 @@ use rusqlite::{Row, Transaction, params};
 use serde::Serialize;
 
 use crate::Catalog;
-use crate::catalog::Write;
 
 pub(super) const DELETE: &str = "delete";
 pub(super) const COMMITTED: &str = "committed";
 pub(super) const ROLLED_BACK: &str = "rolled_back";
-const BLANKED: &str = "blanked";
+pub(super) const BLANKED: &str = "blanked";
 
 type Hash = [u8; 32];
 
@@ -40,6 +39,12 @@ pub(super) struct Contents {
     pub salt: Option<Vec<u8>>,
     pub rule: Option<String>,
     pub keys: Option<Vec<u8>>,
+}
+
+impl Contents {
+    pub fn salted(rule: Option<String>, keys: Option<Vec<u8>>) -> Self {
+        Self { salt: Some(uuid::Uuid::new_v4().as_bytes().to_vec()), rule, keys }
+    }
 }
 
 fn hash(value: &impl Serialize) -> Hash {
@@ -75,10 +80,11 @@ pub(super) fn append(catalog: &Transaction, link: Link, contents: &Contents) -> 
     let (last, last_hash): (i64, Hash) =
         catalog.prepare_cached("SELECT entry, hash FROM audit_head")?.query_row([], |row| row.try_into())?;
     let link = Link { entry: last + 1, at: Timestamp::now().as_microsecond(), ..link };
-    let contents_hash = (link.kind == DELETE).then(|| hash(contents).to_vec());
+    let contents_hash = [DELETE, BLANKED].contains(&link.kind.as_str()).then(|| hash(contents).to_vec());
     let own_hash = hash(&(&last_hash[..], &link, &contents_hash));
     let Link { entry, at, kind, about, user, job, action, policy, source, table, roots, rows } = &link;
-    let Contents { salt, rule, keys } = contents;
+    // The contents are those that the earlier entry has from now on.
+    let Contents { salt, rule, keys } = if kind == BLANKED { &Contents::default() } else { contents };
     catalog.prepare_cached("INSERT INTO audit VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?.execute(
         params![
             entry,
@@ -118,23 +124,11 @@ pub struct AuditVerification {
 }
 
 impl Catalog {
-    /// Blanks the keys and the rule of a deletion's entry. The chain holds, and records that this was done.
-    pub fn blank_audit_entry(&self, entry: u64, user: &str, job: &str) -> Result<()> {
-        self.write(Write::Durable, |catalog| {
-            catalog.pragma_update(None, "secure_delete", true)?;
-            catalog.execute(
-                "UPDATE audit SET salt = NULL, rule = NULL, root_keys = NULL WHERE entry = ?",
-                [entry as i64],
-            )?;
-            let link = Link { user: Some(user.to_owned()), job: Some(job.to_owned()), ..about(entry as i64, BLANKED) };
-            append(catalog, link, &Contents::default()).map(drop)
-        })
-    }
-
     /// `known` is a hash from an earlier check or an `AUDIT` line, which must still be in the chain.
     pub fn verify_audit(&self, mut known: Option<&str>) -> Result<AuditVerification> {
         self.read(|catalog| {
-            let (mut found, mut blank) = (AuditVerification::default(), BTreeSet::new());
+            // The hash of each entry's contents that are not what they were, and whether they are blank.
+            let (mut found, mut changed) = (AuditVerification::default(), BTreeMap::new());
             let (mut last, mut last_hash) = (0, Hash::default().to_vec());
             let mut statement = catalog.prepare("SELECT * FROM audit ORDER BY entry")?;
             let mut rows = statement.query([])?;
@@ -146,21 +140,25 @@ impl Catalog {
                     (hash(&(&last_hash[..], &link, &contents_hash)), contents == Contents::default());
                 if link.entry > last + 1 {
                     found.findings.push(missing(last + 1, link.entry - 1));
-                } else if own_hash != expected || !is_blank && contents_hash != Some(hash(&contents).to_vec()) {
+                } else if own_hash != expected || link.about.is_some() && !is_blank {
                     found.findings.push(format!("entry {} was edited", link.entry));
                 }
+                let actual = Some(hash(&contents).to_vec());
                 match link.about {
-                    None if is_blank => blank.insert(link.entry),
-                    Some(entry) if link.kind == BLANKED => blank.remove(&entry),
-                    _ => false,
-                };
+                    None if actual != contents_hash => drop(changed.insert(link.entry, (actual, is_blank))),
+                    Some(entry) if link.kind == BLANKED => {
+                        changed.retain(|own, (now, _)| *own != entry || *now != contents_hash)
+                    }
+                    _ => {}
+                }
                 found.head = short(&expected);
                 known = known.filter(|known| !known.trim().eq_ignore_ascii_case(&found.head));
                 (last, last_hash, found.entries) = (link.entry, own_hash, found.entries + 1);
             }
-            found
-                .findings
-                .extend(blank.iter().map(|entry| format!("entry {entry} was blanked, and no erasure says so")));
+            found.findings.extend(changed.iter().map(|(entry, (_, is_blank))| match is_blank {
+                true => format!("entry {entry} was blanked, and no erasure says so"),
+                false => format!("entry {entry} was edited"),
+            }));
             let heads: Vec<(i64, Vec<u8>)> = catalog
                 .prepare("SELECT entry, hash FROM audit_head")?
                 .query_map([], |row| row.try_into())?

@@ -1,14 +1,15 @@
 //! The audit: an entry for each batch that deletes, written before it commits, and another that says whether it did.
 
 mod chain;
+mod forget;
 mod keys;
 
 use std::collections::HashMap;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use rowsweep_core::Result;
-use rowsweep_engine::{Auditor, Control, Deleting, Tally};
+use rowsweep_core::{Hold, Result};
+use rowsweep_engine::{Auditor, Control, Deleting, Tally, Traces};
 use rusqlite::types::Type;
 use rusqlite::{Transaction, params};
 use serde::Serialize;
@@ -18,6 +19,10 @@ use self::chain::{COMMITTED, Contents, DELETE, Link, ROLLED_BACK};
 use self::keys::Keys;
 use crate::Catalog;
 use crate::catalog::{Write, time};
+
+/// The actions of the entries that are about a hold, and no deletion.
+pub(crate) const HOLD: &str = "hold";
+pub(crate) const RELEASE: &str = "release";
 
 /// Audits one job.
 pub(crate) struct JobAuditor<'a> {
@@ -33,13 +38,13 @@ impl<'a> JobAuditor<'a> {
         Self { catalog, tally, control, lines: Mutex::default() }
     }
 
-    fn write_intent(&self, deleting: Deleting) -> Result<u64> {
+    fn write_intent(&self, action: &str, deleting: Deleting) -> Result<u64> {
         let (job, Deleting { from, table, rule, keys, roots, rows }) = (&self.tally.job, deleting);
         let link = Link {
             kind: DELETE.to_owned(),
             user: Some(job.created_by.clone()),
             job: Some(job.id.clone()),
-            action: Some(job.action.clone()),
+            action: Some(action.to_owned()),
             policy: job.policy.clone(),
             source: Some(from.to_owned()),
             table: Some(table.to_string()),
@@ -47,8 +52,8 @@ impl<'a> JobAuditor<'a> {
             rows: Some(rows as i64),
             ..Link::default()
         };
-        let salt = Some(uuid::Uuid::new_v4().as_bytes().to_vec());
-        let contents = Contents { salt, rule: Some(rule.to_owned()), keys: Some(Keys::new(&keys).pack()?) };
+
+        let contents = Contents::salted(Some(rule.to_owned()), Some(Keys::new(&keys).pack()?));
         let (link, hash) =
             self.catalog.write(Write::DurableAndHurried, |catalog| chain::append(catalog, link, &contents))?;
         // No erasure can reach a log, so the line has neither keys nor rule.
@@ -69,7 +74,17 @@ impl<'a> JobAuditor<'a> {
 
 impl Auditor for JobAuditor<'_> {
     fn intend(&self, deleting: Deleting) -> Result<u64> {
-        self.tally.spend_on_audit(|| self.write_intent(deleting))
+        self.tally.spend_on_audit(|| self.write_intent(&self.tally.job.action, deleting))
+    }
+
+    fn intend_hold(&self, from: &str, hold: &Hold, is_placed: bool) -> Result<u64> {
+        let entry =
+            Deleting { from, table: &hold.table, rule: &hold.description(), keys: Vec::new(), roots: 0, rows: 0 };
+        self.write_intent(if is_placed { HOLD } else { RELEASE }, entry)
+    }
+
+    fn forget(&self, traces: &Traces) -> Result<()> {
+        self.catalog.forget(traces, &self.tally.job)
     }
 
     fn conclude(&self, entry: u64, committed: bool) -> Result<()> {
@@ -112,6 +127,12 @@ pub struct AuditEntry {
     pub rule: Option<String>,
     /// In a search by key, only that one.
     pub keys: Option<Vec<String>>,
+}
+
+impl AuditEntry {
+    pub fn is_about_a_hold(&self) -> bool {
+        [HOLD, RELEASE].contains(&self.action.as_str())
+    }
 }
 
 #[derive(Debug, Clone, Default)]
@@ -213,7 +234,11 @@ mod tests {
         };
         let entries = [delete(1, true), delete(2, true), delete(3, false)];
         let head = catalog.verify_audit(None).unwrap().head;
-        catalog.blank_audit_entry(entries[0], "me", "erase-1").unwrap();
+        catalog
+            .write(Write::Durable, |catalog| {
+                forget::replace(catalog, entries[0] as i64, &Contents::default(), &tally.job)
+            })
+            .unwrap();
 
         assert_eq!(catalog.verify_audit(Some(&head)).unwrap().findings, [""; 0]);
         let left = catalog.audit(&AuditQuery { limit: 9, ..AuditQuery::default() }).unwrap();

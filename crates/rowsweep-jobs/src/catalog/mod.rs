@@ -102,6 +102,21 @@ impl Catalog {
         Error { kind: if is_busy { ErrorKind::Unavailable } else { ErrorKind::Store }, ..self.failed(&error) }
     }
 
+    /// Rewrites the file and empties its journal, so that neither has what was deleted.
+    pub(crate) fn wipe(&self) -> Result<()> {
+        let connection = self.connection.lock();
+        let rewrite = || {
+            connection.busy_timeout(PATIENCE)?;
+            connection.execute_batch("VACUUM")?;
+            connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get::<_, bool>(0))
+        };
+        if rewrite().map_err(|error| self.classify(error))? {
+            Err(self.failed(&"a reader keeps its earlier pages in use"))
+        } else {
+            Ok(())
+        }
+    }
+
     /// Everything that `work` reads is of one moment.
     pub(crate) fn read<T>(&self, work: impl FnOnce(&Transaction) -> rusqlite::Result<T>) -> Result<T> {
         self.connection

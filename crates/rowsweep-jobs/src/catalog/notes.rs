@@ -1,6 +1,6 @@
 //! What one job leaves for a later one.
 
-use rowsweep_core::Result;
+use rowsweep_core::{Result, Status};
 use rowsweep_engine::Notebook;
 use rusqlite::{OptionalExtension, params};
 
@@ -25,6 +25,10 @@ impl Notebook for Catalog {
             catalog.query_row("SELECT note FROM notes WHERE number = ?", [number as i64], |row| row.get(0)).optional()
         })?;
         note.ok_or_else(|| self.failed(&format!("its note {number} is gone")))
+    }
+
+    fn has_ended(&self, job: &str) -> bool {
+        self.job(job).is_ok_and(|record| record.report.job.status != Status::Running)
     }
 
     fn remove(&self, number: u64) -> Result<()> {

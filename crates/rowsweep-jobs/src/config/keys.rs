@@ -16,8 +16,8 @@ pub(crate) enum Level {
 
 const ANYWHERE: &str = "database to backend triggers live archive archival disk_path max_orphan_percent frequency schedule timezone window \
                         workers batch_size max_rate max_time max_lag replica retries skip_errors";
-const ABOUT_THE_TABLE: &str = "table created completed flow_column bytes parent with keep with_all where";
-const LISTS: &str = "with keep per replica skip_errors content delete set";
+const ABOUT_THE_TABLE: &str = "table created completed flow_column bytes parent with keep detach with_all where";
+const LISTS: &str = "with keep detach per replica skip_errors content delete set";
 
 fn has(keys: &str, key: &str) -> bool {
     keys.split_whitespace().any(|known| known == key)
@@ -53,6 +53,7 @@ impl PolicyAction {
             "backend" => self == Age,
             "into" | "delete" | "set" => self == Snapshot,
             "where" | "triggers" => self != Prune,
+            "detach" => matches!(self, Move | Purge),
             "archival" => self == Move,
             "archive" => self == Expire,
             "deletion_mode" => self == Copy,

@@ -148,6 +148,8 @@ pub struct Settings {
     pub with: Option<Vec<String>>,
     /// Relations whose rows hold their family back. A policy's add to its dataset's.
     pub keep: Option<Vec<String>>,
+    /// Relations whose references become NULL in the rows that stay.
+    pub detach: Option<Vec<String>>,
     /// Take along every dependent table.
     pub with_all: Option<bool>,
     pub triggers: Option<Triggers>,

@@ -104,6 +104,7 @@ impl Config {
                     .map(drop),
             ),
             ("with", each(own.with.iter().flatten(), |text| text.parse::<RelationSpec>())),
+            ("detach", each(own.detach.iter().flatten(), |text| text.parse::<RelationSpec>())),
             ("keep", each(own.keep.iter().flatten(), |text| text.parse::<RelationSpec>())),
             ("live", each(span_of(&own.live), age)),
             ("archive", each(span_of(&own.archive), age)),

@@ -218,6 +218,8 @@ impl Resolver<'_> {
         let family = FamilySpec {
             with: all.with.clone().unwrap_or_default(),
             keep: all.keep.clone().unwrap_or_default(),
+            // A dataset's is for those of its policies that can detach.
+            detach: all.detach.clone().filter(|_| matches!(action, Action::Move | Action::Purge)).unwrap_or_default(),
             with_all: all.with_all == Some(true),
             triggers: all.triggers,
             as_cascade: false,

@@ -76,10 +76,10 @@ fn label(name: &str) -> String {
     name.trim_end_matches("_seconds").replace('_', " ")
 }
 
-const COUNTS: [&str; 9] =
-    ["attempted", "archived", "deleted", "stamped", "loaded", "already_present", "not_found", "kept", "failed"];
+const COUNTS: [&str; 10] =
+    ["attempted", "archived", "deleted", "stamped", "loaded", "already_present", "not_found", "kept", "held", "failed"];
 
-fn counts(rows: &RowCounts) -> [Cell; 9] {
+fn counts(rows: &RowCounts) -> [Cell; 10] {
     [
         rows.attempted,
         rows.archived,
@@ -89,6 +89,7 @@ fn counts(rows: &RowCounts) -> [Cell; 9] {
         rows.already_present,
         rows.not_found,
         rows.kept,
+        rows.held,
         rows.failed,
     ]
     .map(Cell::Count)

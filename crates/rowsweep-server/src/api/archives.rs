@@ -4,8 +4,10 @@ use std::io::{self, Write};
 use std::sync::Arc;
 
 use axum::http::StatusCode;
+use rowsweep_core::words::{counted, number};
 use rowsweep_core::{DeleteSourceSpec, Error, OnConflict, Triggers};
 use rowsweep_engine::{find_copy, medium};
+use rowsweep_jobs::Work;
 use rowsweep_store::{Store, Summary};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -51,6 +53,8 @@ pub(crate) struct Restore {
     /// Only those that match. This runs on the archive, and not in a database.
     pub r#where: Option<String>,
     pub on_conflict: Option<OnConflict>,
+    /// How long a hold is to keep policies off the restored rows, such as 30d.
+    pub hold: Option<String>,
     pub triggers: Option<Triggers>,
 }
 
@@ -75,6 +79,38 @@ pub(super) fn delete_source(call: &Call) -> Answer {
     let spec = DeleteSourceSpec { run: request.run.clone(), ..DeleteSourceSpec::default() };
     let run = find_copy(&Store::open(medium(&call.place(&archive, true)?, false)?)?, &spec)?.id.clone();
     call.launch(&Start::DeleteSource { archive, request: DeleteSource { run: Some(run), ..request } })
+}
+
+pub(super) fn compact(call: &Call) -> Answer {
+    call.launch(&Start::Compact { archive: call.param("archive").to_owned() })
+}
+
+pub(super) fn erase(call: &Call) -> Answer {
+    call.launch(&Start::Erase { archive: call.param("archive").to_owned(), request: call.body()? })
+}
+
+pub(super) fn preview_erasure(call: &Call) -> Answer {
+    let report = call.preview(Work::Erase { store: call.place(call.param("archive"), true)?, spec: call.body()? })?;
+    let going = report
+        .tables
+        .iter()
+        .map(|own| format!("{} of {}", counted(own.rows.attempted - own.rows.held, "row"), own.name))
+        .collect::<Vec<_>>();
+    let heading =
+        if going.is_empty() { "No row matches.".to_owned() } else { format!("It would erase {}.", going.join(", ")) };
+    let held = report
+        .stayed
+        .iter()
+        .map(|left| format!("{} of {} would stay: {}", number(left.count), left.table, left.message));
+    let message: Vec<String> =
+        [heading].into_iter().chain(held).chain(report.notes.iter().map(|note| note.message.clone())).collect();
+    ok(json!({"tables": report.tables, "notes": report.notes, "message": message.join("\n")}))
+}
+
+pub(super) fn erasures(call: &Call) -> Answer {
+    ok(call.query::<Paging>()?.page(
+        call.look::<Option<Summary>>(call.param("archive"))?.into_iter().flat_map(|summary| summary.erasures).rev(),
+    )?)
 }
 
 #[derive(Clone, Copy, Deserialize, JsonSchema)]

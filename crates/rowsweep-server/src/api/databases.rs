@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use rowsweep_core::{Error, Family, FamilySpec, Link, Report, Role, SnapshotSpec, Table, Triggers};
-use rowsweep_engine::{Inventory, TransferSpec};
+use rowsweep_core::{Family, FamilySpec, Link, Role, SnapshotSpec, Table, Triggers};
+use rowsweep_engine::{Inventory, Suggestion, TransferSpec};
 use rowsweep_jobs::config::{Config, PolicyAction, Settings};
-use rowsweep_jobs::{Order, Preview, Runner, Work};
+use rowsweep_jobs::{Work, advice};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -20,6 +20,20 @@ pub(super) fn list(call: &Call) -> Answer {
 
 pub(super) fn tables(call: &Call) -> Answer {
     ok(call.query::<Paging>()?.page(call.look::<Inventory>(call.param("database"))?.tables)?)
+}
+
+/// With the policy file, which names the database as the present one does.
+pub(crate) fn advise(call: &Call, name: &str) -> Answer<(Vec<Suggestion>, String)> {
+    let database = rowsweep_db::open(&call.place(name, false)?)?;
+    let suggestions = rowsweep_engine::suggest(&*database, &call.app.stop)?;
+    let written = call.config()?.databases.remove(name).map_or(name.to_owned(), |place| place.url);
+    let file = advice::policy_file(name, &written, &suggestions);
+    Ok((suggestions, file))
+}
+
+pub(super) fn suggestions(call: &Call) -> Answer {
+    let (suggestions, file) = advise(call, call.param("database"))?;
+    ok(json!({"suggestions": suggestions, "policy_file": file}))
 }
 
 /// A table by the name that lists show, or else as a user would type it.
@@ -147,15 +161,7 @@ pub(super) fn snapshot(call: &Call) -> Answer {
 }
 
 pub(super) fn preview(call: &Call) -> Answer {
-    let (order, control, mut found) =
-        (Order { work: call.body::<Snapshot>()?.work(call)?, policy: None }, call.app.stop.beneath(), None::<Report>);
-    Runner::new(&control).preview(&order, &mut |preview| {
-        if let Preview::Transfer(_, report) = preview {
-            found = Some(report.clone());
-        }
-        Ok(())
-    })?;
-    let report = found.ok_or_else(|| Error::refused("the snapshot could not be counted"))?;
+    let report = call.preview(call.body::<Snapshot>()?.work(call)?)?;
     ok(json!({"deleted": report.rows.deleted, "loaded": report.rows.loaded, "notes": report.notes}))
 }
 

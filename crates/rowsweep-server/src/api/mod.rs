@@ -2,6 +2,7 @@
 
 pub(crate) mod archives;
 pub(crate) mod databases;
+mod holds;
 pub(crate) mod jobs;
 mod openapi;
 pub(crate) mod overview;
@@ -11,6 +12,7 @@ mod start;
 mod users;
 
 use axum::http::Method;
+use rowsweep_core::{EraseSpec, HoldSpec};
 use rowsweep_jobs::Role::{self, Admin, Operator, Viewer};
 use rowsweep_jobs::config::Settings;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
@@ -98,6 +100,17 @@ pub(crate) fn operations() -> Vec<Operation> {
         op("POST /api/v1/archives/{archive}/verify", Operator, archives::verify, "Start a job that checks every byte"),
         op("POST /api/v1/archives/{archive}/restore", Operator, archives::restore, "Start a job that puts rows back").body::<archives::Restore>(),
         op("POST /api/v1/archives/{archive}/delete-source", Operator, archives::delete_source, "Start a job that deletes from the source what a copy archived").body::<archives::DeleteSource>(),
+        op("POST /api/v1/archives/{archive}/compact", Operator, archives::compact, "Start a job that joins small files"),
+        op("POST /api/v1/archives/{archive}/erase", Admin, archives::erase, "Start a job that removes every trace of a person").body::<EraseSpec>(),
+        op("POST /api/v1/archives/{archive}/erase/preview", Admin, archives::preview_erasure, "Count the rows that it would remove").body::<EraseSpec>(),
+        op("GET /api/v1/archives/{archive}/erasures", Viewer, archives::erasures, "The certificates of erasures, newest first").paged(),
+
+        op("GET /api/v1/archives/{archive}/holds", Viewer, holds::list, "An archive's legal holds").paged(),
+        op("POST /api/v1/archives/{archive}/holds", Admin, holds::add, "Place a hold on archived rows").body::<HoldSpec>(),
+        op("DELETE /api/v1/archives/{archive}/holds/{hold}", Admin, holds::release, "Release a hold on archived rows"),
+        op("GET /api/v1/databases/{database}/holds", Viewer, holds::list, "A database's legal holds").paged(),
+        op("POST /api/v1/databases/{database}/holds", Admin, holds::add, "Place a hold on live rows").body::<HoldSpec>(),
+        op("DELETE /api/v1/databases/{database}/holds/{hold}", Admin, holds::release, "Release a hold on live rows"),
 
         op("GET /api/v1/policies", Viewer, policies::list, "Policies, with their last and next runs").paged(),
         op("POST /api/v1/policies", Operator, policies::add, "Add a policy").body::<policies::Named>(),
@@ -116,6 +129,7 @@ pub(crate) fn operations() -> Vec<Operation> {
         op("GET /api/v1/databases", Viewer, databases::list, "The databases' names").paged(),
         op("GET /api/v1/databases/{database}/tables", Viewer, databases::tables, "A database's tables, with their sizes").paged(),
         op("GET /api/v1/databases/{database}/tables/{table}", Viewer, databases::table, "A table's columns and its family"),
+        op("GET /api/v1/databases/{database}/suggestions", Viewer, databases::suggestions, "What is worth archiving, and the policy file for it"),
         op("POST /api/v1/snapshots", Operator, databases::snapshot, "Start a job that loads a table into another database").body::<databases::Snapshot>(),
         op("POST /api/v1/snapshots/preview", Operator, databases::preview, "Count the rows that it would delete and load").body::<databases::Snapshot>(),
         op("PUT /api/v1/snapshots/saved", Operator, databases::save, "Keep a table's snapshot settings, as a policy that is disabled at first").body::<databases::Snapshot>(),

@@ -72,7 +72,8 @@ fn check_rights(call: &Call, config: &Config, old: &Settings, new: &Settings) ->
                 .cloned()
                 .collect()
         };
-        let sql = (settings.r#where.clone(), filtered(&settings.with), filtered(&settings.keep));
+        let sql =
+            (settings.r#where.clone(), filtered(&settings.with), filtered(&settings.keep), filtered(&settings.detach));
         (sql != Default::default())
             .then(|| (sql, settings.dataset.clone(), settings.database.clone(), settings.table.clone()))
     };

@@ -1,6 +1,6 @@
 //! A request to start a job. It holds names and no URL, so it can be kept for a retry.
 
-use rowsweep_core::{DeleteSourceSpec, Error, RestoreSpec, RuleSpec};
+use rowsweep_core::{DeleteSourceSpec, EraseSpec, Error, RestoreSpec, RuleSpec};
 use rowsweep_engine::{find_copy, medium};
 use rowsweep_jobs::{Cycle, Work};
 use rowsweep_store::Store;
@@ -19,9 +19,16 @@ pub(crate) enum Start {
     Restore { archive: String, request: Restore },
     DeleteSource { archive: String, request: DeleteSource },
     Snapshot(Snapshot),
+    Compact { archive: String },
+    Erase { archive: String, request: EraseSpec },
 }
 
 impl Start {
+    /// An erasure's condition is personal.
+    pub fn may_be_kept(&self) -> bool {
+        !matches!(self, Self::Erase { .. })
+    }
+
     pub fn task(&self, call: &Call) -> Answer<Task> {
         let work = match self {
             &Self::Policy { ref name, force_cleanup } => {
@@ -34,14 +41,14 @@ impl Start {
                 return Ok(Task::Verify { name: archive.clone(), store: call.place(archive, true)? });
             }
             Self::Restore { archive, request } => {
-                let (store, Restore { to, run, table, r#where, on_conflict, triggers }) =
+                let (store, Restore { to, run, table, r#where, on_conflict, hold, triggers }) =
                     (call.place(archive, true)?, request.clone());
                 let rule = RuleSpec { all: table.is_some() && r#where.is_none(), r#where, ..RuleSpec::default() };
                 let database = database(call, to.as_deref(), &Store::open(medium(&store, false)?)?)?;
                 Work::Restore {
                     store,
                     database,
-                    spec: RestoreSpec { table, run, on_conflict, triggers, rule, ..RestoreSpec::default() },
+                    spec: RestoreSpec { table, run, on_conflict, hold, triggers, rule, ..RestoreSpec::default() },
                 }
             }
             Self::DeleteSource { archive, request } => {
@@ -53,6 +60,10 @@ impl Start {
                 );
                 find_copy(&opened, &spec)?.check_deletable().map_err(Problem::conflict)?;
                 Work::DeleteSource { database: database(call, from.as_deref(), &opened)?, store, spec }
+            }
+            Self::Compact { archive } => Work::Compact { store: call.place(archive, true)? },
+            Self::Erase { archive, request } => {
+                Work::Erase { store: call.place(archive, true)?, spec: request.clone() }
             }
             Self::Snapshot(snapshot) => snapshot.work(call)?,
         };

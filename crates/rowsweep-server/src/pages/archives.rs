@@ -39,6 +39,7 @@ fn menu(call: &Call, (name, summary): (&str, &Summary), run: Option<&RunSummary>
             @if call.may(Role::Operator) { (action("Verify", &request("verify"), json!({}), "job", None)) }
             a href={ "/query?archive=" (encoded(name)) } { "Query" }
             @if call.may(Role::Operator) {
+                @if run.is_none() { (action("Compact", &request("compact"), json!({}), "job", None)) }
                 button data-open={ "restore-" (id) } { "Restore" }
                 button.danger data-open={ "delete-" (id) } disabled[refusal.is_some()] { "Delete source data" }
                 @if let Some(why) = refusal { small.faint { (why) } }
@@ -52,6 +53,7 @@ fn menu(call: &Call, (name, summary): (&str, &Summary), run: Option<&RunSummary>
                     (field("Only the table", "table", Input::Text, unset, "Every table"))
                     (field("Only where", "where", Input::Text, unset, "id = 42"))
                     (field("If a key is taken", "on_conflict", Input::Choice(&["skip", "overwrite"].map(str::to_owned)), unset, "Stop"))
+                    (field("Hold them for", "hold", Input::Text, unset, "such as 30d"))
                     (triggers(unset))
                 }
             }, html! { button.primary { "Restore" } }))

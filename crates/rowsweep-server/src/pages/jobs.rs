@@ -17,6 +17,8 @@ fn controls(call: &Call, record: &JobRecord) -> Markup {
         _ if !call.may(Role::Operator) => html! {},
         Status::Running => action("Cancel", &request("cancel"), json!({}), "refresh", None),
         Status::Succeeded => html! {},
+        // Their requests are not kept.
+        _ if ["erase", "hold", "release"].contains(&record.report.job.action.as_str()) => html! {},
         _ => action("Retry", &request("retry"), json!({}), "job", None),
     }
 }

@@ -3,6 +3,7 @@
 mod account;
 mod archives;
 mod audit;
+mod holds;
 mod jobs;
 mod objects;
 mod overview;
@@ -10,6 +11,7 @@ mod parts;
 mod policies;
 mod properties;
 mod query;
+mod suggestions;
 
 use axum::http::header;
 use axum::response::{Html, IntoResponse, Response};
@@ -20,11 +22,13 @@ use crate::access::{self, csrf_token};
 use crate::api::Operation;
 use crate::call::{Answer, Call, Problem};
 
-const SECTIONS: [(&str, &str); 8] = [
+const SECTIONS: [(&str, &str); 10] = [
     ("/", "Overview"),
     ("/archives", "Archives"),
     ("/jobs", "Jobs"),
     ("/policies", "Delete Policies"),
+    ("/holds", "Holds and Erasure"),
+    ("/suggestions", "Suggestions"),
     ("/properties", "System Properties"),
     ("/objects", "Objects Browser"),
     ("/query", "Query"),
@@ -41,6 +45,8 @@ pub(crate) fn pages() -> Vec<Operation> {
         page("GET /jobs/{job}", jobs::report),
         page("GET /policies", policies::list),
         page("GET /policies/edit", policies::edit),
+        page("GET /holds", holds::page),
+        page("GET /suggestions", suggestions::page),
         page("GET /properties", properties::page),
         page("GET /objects", objects::list),
         page("GET /objects/{database}/{table}", objects::table),

@@ -77,6 +77,7 @@ pub fn edit(call: &Call) -> Answer {
             ("by", "By the column", Text, ""), ("flow", "Flow", Text, "Any"), ("min_bytes", "From a size of", Text, "such as 10MB"), ("where", "Where (admins only)", Text, ""),
             ("keep_last", "Keep the last", Number, ""), ("all", "Every row", Truth, "Unset"), ("disk_above", "While the disk is above (%)", Number, ""),
             ("max_orphan_percent", "Most orphans (%)", Number, "90"), ("with", "With the tables", List, "One on each line"), ("keep", "Kept by the tables", List, "One on each line"),
+            ("detach", "Detach the tables", List, "One on each line"),
             ("delete", "Delete first", List, "region = eu"), ("set", "Set", List, "region=eu"),
         ]),
         ("When and how", vec![

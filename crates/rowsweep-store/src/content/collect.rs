@@ -12,13 +12,16 @@ use crate::tidy::rewritten_name;
 use crate::{State, Store};
 
 impl Store {
-    pub(crate) fn collect_content(&self) -> Result<()> {
+    /// With `is_thorough`, so do those of every attempt that failed, which the next would otherwise find there.
+    pub(crate) fn collect_content(&self, is_thorough: bool) -> Result<()> {
         let state = self.state();
         let mut manifests: BTreeMap<u64, Option<Manifest>> = BTreeMap::new();
         for (&id, manifest) in &state.manifests {
             match manifest.batch {
                 Some(batch) if manifest.stale => drop(manifests.insert(id, self.still_owned(&state, manifest, batch)?)),
-                None if is_abandoned(&state, manifest) => drop(manifests.insert(id, None)),
+                None if is_abandoned(&state, manifest) || is_thorough && state.runs[&manifest.run].end.is_some() => {
+                    drop(manifests.insert(id, None))
+                }
                 _ => {}
             }
         }

@@ -1,5 +1,6 @@
 //! The medium of Parquet files and Delta tables, in a folder or a bucket.
 
+mod checkpoint;
 mod cloud;
 mod codec;
 mod delta;
@@ -117,6 +118,18 @@ impl Medium for Lake {
 
     fn check_published(&self, state: &State, folder: &str) -> Result<()> {
         delta::check(&self.objects, state, folder)
+    }
+
+    /// Only a bucket that keeps versions gives an object's. Google's always does, and so can't be told apart.
+    fn wipe(&self, _folders: &[String]) -> Result<Option<String>> {
+        const PROBE: &str = "versioning-probe";
+        self.objects.create(PROBE, Bytes::new(), Haste::Patient)?;
+        let version =
+            self.objects.describe(PROBE)?.and_then(|object| object.version).filter(|version| version != "null");
+        self.objects.remove(PROBE)?;
+        Ok(version.map(|_| {
+        "The bucket has versioning, so it keeps copies of the removed files as earlier versions. Delete those, or let a lifecycle rule expire them.".to_owned()
+    }))
     }
 
     fn place_of(&self, folder: &str) -> String {

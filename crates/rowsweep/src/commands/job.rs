@@ -17,6 +17,7 @@ fn shown(preview: &Preview) -> Outcome {
     match preview {
         Preview::Plan(plan) => Outcome::done(render::plan(plan), plan),
         Preview::Restore(report) => Outcome::done(render::restore_forecast(report), report),
+        Preview::Compaction(report) => Outcome::done(render::removal_forecast("would change no row", report), report),
         Preview::Transfer(what, report) => Outcome::done(render::transfer_forecast(what, report), report),
         Preview::Removal(what, report) => Outcome::done(render::removal_forecast(what, report), report),
     }

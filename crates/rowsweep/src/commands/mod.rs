@@ -1,5 +1,6 @@
 //! Each command turns its arguments into a call, and the result into an [`Outcome`].
 
+pub mod holds;
 mod job;
 mod policies;
 mod query;
@@ -63,6 +64,10 @@ fn dispatch(mut command: Command, terminal: &Terminal) -> Result<Outcome> {
         Command::Verify { store, against } => store::verify(&store, against.as_deref(), terminal),
         Command::Query(args) => query::run(&args, terminal),
         Command::Expire { store, spec } => job::run(Work::Expire { store, spec }, terminal),
+        Command::Erase { store, spec } => job::run(Work::Erase { store, spec }, terminal),
+        Command::Compact { store } => job::run(Work::Compact { store }, terminal),
+        Command::Hold(command) => holds::run(command, terminal),
+        Command::Suggest { database } => policies::suggest(&database, terminal),
         Command::Age { backend, setup: true, sweep } => setup::run(&sweep, &backend, terminal),
         Command::Age { backend, sweep, .. } => {
             job::run(Work::Age { spec: spec(Action::Age, &sweep)?, database: sweep.database, backend }, terminal)

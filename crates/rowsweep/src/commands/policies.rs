@@ -4,7 +4,7 @@ use std::path::Path;
 
 use rowsweep_core::{Error, Result};
 use rowsweep_jobs::config::{Document, changes, json_schema};
-use rowsweep_jobs::{Cycle, Policy, Preview, Standing, standings, tell_of_dead_jobs};
+use rowsweep_jobs::{Cycle, Policy, Preview, Standing, advice, standings, tell_of_dead_jobs};
 use serde_json::{Value, json};
 
 use super::job::{approve, effort, preview_order, runner};
@@ -103,4 +103,14 @@ pub fn run(names: &[String], force_cleanup: bool, terminal: &Terminal) -> Result
         results.into_iter().map(|(result, _)| result).collect();
     let text = if policies.is_empty() { "No policy is enabled.\n".to_owned() } else { String::new() };
     Ok(Outcome { exit, ..Outcome::done(text, &result) })
+}
+
+pub fn suggest(location: &str, terminal: &Terminal) -> Result<Outcome> {
+    let database = rowsweep_db::open(location)?;
+    terminal.control.restart("sampling");
+    let suggestions =
+        terminal.with_progress(Measure::Rows, || rowsweep_engine::suggest(&*database, &terminal.control))?;
+    let file =
+        advice::policy_file(&database.identity().label, &advice::location_without_secrets(location), &suggestions);
+    Ok(Outcome::done(file.clone(), &json!({"suggestions": suggestions, "policy_file": file})))
 }

@@ -1,6 +1,7 @@
 //! Results as text for people.
 
 mod aging;
+mod holds;
 mod plan;
 mod policies;
 mod records;
@@ -11,6 +12,7 @@ use rowsweep_core::Error;
 use rowsweep_core::words::{columns, size};
 
 pub use aging::{reply, setup};
+pub use holds::{holds, placed};
 pub use plan::{plan, question};
 pub use policies::{proposal, standings};
 pub use records::{audit, audit_verification, jobs};

@@ -19,7 +19,26 @@ pub fn plan(plan: &Plan) -> String {
         .any(|forecast| forecast.going.estimated || forecast.relations.iter().any(|r| r.count.estimated));
     let legend = is_estimate.then(|| "~ marks an estimate: counting would be slow.".to_owned());
     let content = plan.content.iter().map(|content| format!("Their files: {content}"));
-    let remarks = content.chain(staying).chain(plan.notes.iter().map(|note| note.message.clone())).chain(legend);
+    let detached = plan
+        .forecasts
+        .iter()
+        .flat_map(|forecast| &forecast.detached)
+        .map(|(relation, count)| format!("{relation} becomes NULL in the rows that stay: {count}."));
+    let partitions: Vec<String> =
+        plan.forecasts.iter().flat_map(|forecast| &forecast.partitions).map(ToString::to_string).collect();
+    let named = if partitions.len() > 6 {
+        format!("{}, …, {}", partitions[..3].join(", "), partitions[partitions.len() - 1])
+    } else {
+        partitions.join(", ")
+    };
+    let partitions = (!partitions.is_empty())
+        .then(|| format!("{} can go whole, by TRUNCATE: {named}.", counted(partitions.len() as u64, "partition")));
+    let remarks = content
+        .chain(partitions)
+        .chain(staying)
+        .chain(detached)
+        .chain(plan.notes.iter().map(|note| note.message.clone()))
+        .chain(legend);
     format!(
         "{} from {}: {}\n\n{}{}",
         plan.action.name(),
@@ -87,7 +106,7 @@ pub fn question(preview: &Preview) -> Option<String> {
                 }
             }
         }
-        Preview::Restore(_) => None,
+        Preview::Restore(_) | Preview::Compaction(_) => None,
         Preview::Transfer(_, report) => Some(format!(
             "Delete {} from the target, and load {}?",
             counted(report.rows.deleted, "row"),

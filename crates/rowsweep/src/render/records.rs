@@ -41,6 +41,7 @@ pub fn audit(entries: &[AuditEntry], limit: usize) -> String {
         let policy = entry.policy.as_ref().map_or(String::new(), |policy| format!(", policy {policy}"));
         let keys = match entry.keys.as_deref() {
             None => "erased".to_owned(),
+            Some([]) if entry.action == "erase" => "erased".to_owned(),
             Some([]) => "none: the table has no key".to_owned(),
             Some(keys) if keys.len() <= KEYS_SHOWN => keys.join("; "),
             Some(keys) => format!("{} … {} (--json has all)", keys[..KEYS_SHOWN - 1].join("; "), keys[keys.len() - 1]),
@@ -66,6 +67,12 @@ pub fn audit(entries: &[AuditEntry], limit: usize) -> String {
         ];
         let doubt = (entry.outcome == Outcome::Unconfirmed)
             .then(|| "  unconfirmed: the job has not heard that its commit went through".to_owned());
+        let lines = match entry.is_about_a_hold() {
+            true => {
+                vec![lines[0].clone(), format!("  in {}: {}", entry.source, entry.rule.as_deref().unwrap_or("erased"))]
+            }
+            false => lines.to_vec(),
+        };
         lines.into_iter().chain(doubt).map(|line| printable(&line) + "\n").collect::<String>()
     };
     match entries {

@@ -27,7 +27,8 @@ pub fn report(report: &Report) -> String {
     let done = report.rows.archived.max(report.rows.deleted) + report.rows.loaded + report.rows.stamped;
     let rate =
         if seconds >= 1.0 { format!(", {} rows/s", number((done as f64 / seconds) as u64)) } else { String::new() };
-    let mut text = format!("{verb} {ending}: {} in {seconds:.1} s{rate} (job {})\n", counted(done, "row"), job.id);
+    let rows = if verb == "compact" { String::new() } else { format!(": {}", counted(done, "row")) };
+    let mut text = format!("{verb} {ending}{rows} in {seconds:.1} s{rate} (job {})\n", job.id);
     let counters: Vec<&Counter> = COUNTERS.iter().filter(|(_, count)| count(&report.rows) > 0).collect();
     if !counters.is_empty() {
         let line = |first: String, cell: &dyn Fn(&Counter) -> String| {
@@ -48,7 +49,12 @@ pub fn report(report: &Report) -> String {
         .iter()
         .filter(|error| ["_file", "_path", "file_", "disk_"].iter().any(|part| error.code.contains(part)));
     let troubles = troubles.map(|error| format!("{} {}", counted(error.count, "path"), error.message));
-    let remarks = files(&report.files).into_iter().chain(troubles).chain(stayed).chain(out_of_time);
+    let remarks = files(&report.files)
+        .into_iter()
+        .chain(troubles)
+        .chain(stayed)
+        .chain(out_of_time)
+        .chain(report.certificate.iter().flat_map(super::holds::certificate));
     text + &paragraph(remarks.chain(report.notes.iter().map(|note| note.message.clone())))
 }
 

@@ -3,6 +3,7 @@ use rowsweep_core::{Action, Status};
 use rowsweep_engine::{Difference, Inventory};
 use rowsweep_store::{Summary, Verification};
 
+use super::holds::{certificate, holds};
 use super::{paragraph, size, table};
 
 /// `--json` has them all.
@@ -46,11 +47,14 @@ pub fn summary(summary: &Summary) -> String {
             )
         }),
     ];
+    let certificates =
+        summary.erasures[summary.erasures.len().saturating_sub(RUNS_SHOWN)..].iter().flat_map(certificate);
     let deletion = if summary.runs.iter().any(|run| run.action == Action::Copy) { "deletion status" } else { "" };
     heading
         + &table("<>>>>>", &["table", "rows", "also in source", "hidden", "files", "size"], tables)
         + &table("<<<><<<", &["run", "action", "table", "rows", "status", "cutoff", deletion], runs)
-        + &paragraph(remarks.into_iter().flatten())
+        + &holds(&summary.holds)
+        + &paragraph(remarks.into_iter().flatten().chain(certificates))
 }
 
 pub fn inventory(inventory: &Inventory) -> String {
@@ -62,7 +66,10 @@ pub fn inventory(inventory: &Inventory) -> String {
     let aged = inventory.aged.iter().map(|mark| {
         format!("{} is aged since {}: its older rows are in {}.", mark.table, mark.since, printable(&mark.backend))
     });
-    heading + &table("<><<", &["table", "rows", "key", "referred to by"], tables) + &paragraph(aged)
+    heading
+        + &table("<><<", &["table", "rows", "key", "referred to by"], tables)
+        + &holds(&inventory.holds)
+        + &paragraph(aged)
 }
 
 pub fn verification(store: &str, verification: &Verification) -> String {

@@ -2,7 +2,7 @@
 
 use crate::support::browser::Browser;
 use crate::support::server::Server;
-use crate::support::{Database, Engine, SHOP, World, numbers, on_engines};
+use crate::support::{Database, Engine, OLD_ORDERS, SHOP, World, numbers, on_engines};
 
 on_engines!([postgres: Postgres, mariadb: MariaDb] a_copy_is_signed_off_deleted_and_restored);
 
@@ -174,4 +174,32 @@ fn users_and_passwords_are_managed() {
         .fill("password", "long-enough-to-pass")
         .press("//form", "Sign in")
         .sees("Nothing has failed");
+}
+
+#[cfg(feature = "query")]
+#[test]
+fn holds_erasures_and_suggestions_have_their_pages() {
+    let mut world = World::new(Engine::Sqlite, SHOP);
+    let (server, browser) = open(&mut world, "");
+    browser.press("//nav", "Suggestions").fill("database", "<i>app").press("//form", "Suggest").sees("Age by placed");
+    browser.press("//main", "Add a disabled policy").sees("Next run").sees("archive-orders");
+    let fill = |name: &str, text: &str| _ = browser.fill_in(DIALOG, name, text);
+    browser.press("//nav", "Holds and Erasure").sees("No hold").press("//section[1]", "Place a hold");
+    [("table", "orders"), ("where", "id = 1"), ("reason", "<i>disputed")]
+        .into_iter()
+        .for_each(|(name, text)| fill(name, text));
+    browser.press(DIALOG, "Hold").sees("by admin").sees("<i>disputed");
+    assert_eq!(world.move_(OLD_ORDERS).exits(0).rows("held"), 1);
+    browser.press("//table", "Release").agree();
+    crate::support::wait_until(|| server.get("~/databases/%3Ci%3Eapp/holds")["items"] == serde_json::json!([]));
+
+    browser.press("//section[2]", "Erase a person");
+    [("table", "orders"), ("where", "note = 'c'")].into_iter().for_each(|(name, text)| fill(name, text));
+    browser.press(DIALOG, "Count the rows").sees("2 rows of items").press(DIALOG, "Erase").agree().job_is("succeeded");
+    browser.press("//nav", "Holds and Erasure").sees("Copies may remain");
+    assert_eq!(
+        (world.shown("orders", "rows"), &server.get("~/archives/%3Ci%3Ecold/erasures")["items"][0]["erased_by"]),
+        (4, &"admin".into())
+    );
+    browser.press("//nav", "Archives").press(MENU, "⋯").press(MENU, "Compact").job_is("succeeded");
 }

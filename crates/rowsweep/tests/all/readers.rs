@@ -5,7 +5,7 @@ use std::process::Command;
 use crate::support::{Engine, OLD_ORDERS, Running, SHOP, World, setting};
 
 #[track_caller]
-fn assert_readers_see(world: &World, table: &str, columns: &[&str], rows: &[&str]) {
+pub fn assert_readers_see(world: &World, table: &str, columns: &[&str], rows: &[&str]) {
     let mut python = Command::new(setting("ROWSWEEP_TEST_PYTHON"));
     python
         .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/all/read_delta.py"))

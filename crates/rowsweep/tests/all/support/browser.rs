@@ -71,7 +71,12 @@ impl Browser {
     /// Types into the first field of this name, or picks its option.
     #[track_caller]
     pub fn fill(&self, name: &str, text: &str) -> &Self {
-        self.act(&format!("//*[@name='{name}']"), "value", json!({"text": text}));
+        self.fill_in("", name, text)
+    }
+
+    #[track_caller]
+    pub fn fill_in(&self, inside: &str, name: &str, text: &str) -> &Self {
+        self.act(&format!("{inside}//*[@name='{name}']"), "value", json!({"text": text}));
         self
     }
 

@@ -197,6 +197,16 @@ impl World {
         ran.stdout.lines().skip(1).map(str::to_owned).collect()
     }
 
+    /// Places a hold in `DB` or in `store`, and gives its id.
+    #[track_caller]
+    pub fn hold(&self, place: &str, table: &str, condition: &str) -> String {
+        let placed = self.run(&format!(
+            "hold add {place} {table} --where {} --reason 'case 7' --json",
+            shlex::try_quote(condition).unwrap()
+        ));
+        placed.exits(0).json()["id"].as_str().unwrap().to_owned()
+    }
+
     pub fn restore(&self) -> Ran {
         self.run("restore store --to DB --json")
     }

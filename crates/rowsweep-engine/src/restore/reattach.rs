@@ -1,0 +1,157 @@
+//! Puts back the references that `--detach` cleared, where they are still NULL.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use rowsweep_core::words::counted;
+use rowsweep_core::{
+    Column, Condition, Error, ErrorKind, Event, Key, KeyMatch, Note, Protocol, Relation, Result, Selection, Table,
+    Triggers,
+};
+use rowsweep_db::{Access, Lock, Query, Session, Transaction};
+use rowsweep_store::{RowSet, Stored, Subset};
+
+use super::Restore;
+use super::batch::Pending;
+use crate::connection::{Connection, read_keys};
+use crate::lineage::{Side, Tie};
+use crate::plan::checks;
+
+/// Each takes a statement or two.
+const PARENTS_PER_TRANSACTION: usize = 200;
+
+/// The references that one piece holds.
+struct Piece<'a> {
+    stored: Stored<'a>,
+    chosen: RowSet,
+    relation: &'a Relation,
+    child: &'a Arc<Table>,
+    parent: &'a Arc<Table>,
+    manner: (Protocol, Option<Triggers>),
+}
+
+/// Newest first: of two values that one reference had, the later is right.
+pub(super) struct Detached<'a>(Vec<Piece<'a>>);
+
+impl<'a> Detached<'a> {
+    /// Fails, before any row is loaded, if they could not be put back.
+    pub fn new(restore: &Restore<'a>, pieces: Vec<Stored<'a>>, chosen: &Subset) -> Result<Self> {
+        let (state, schema, mut found) = (restore.state, restore.target.schema, Vec::new());
+        // A batch that was undone cleared nothing.
+        for stored in pieces.into_iter().rev().filter(|stored| !state.batches[&stored.piece.batch].undone) {
+            let family = state.family_of(stored.piece.batch);
+            let relation = family
+                .detached
+                .iter()
+                .rev()
+                .zip(family.shapes.iter().rev())
+                .find(|(_, shape)| **shape == stored.file.shape);
+            let Some((relation, _)) = relation else { continue };
+            let Some((child, parent)) = schema.table(&relation.child).zip(schema.table(&relation.parent)) else {
+                continue;
+            };
+            checks::updatable(restore.database, child)?;
+            let manner = checks::protocol(
+                restore.database,
+                std::slice::from_ref(child),
+                &[Event::Update],
+                restore.spec.triggers,
+            )?;
+            found.push(Piece { stored, chosen: chosen[&stored.piece.id()].clone(), relation, child, parent, manner });
+        }
+        Ok(Self(found))
+    }
+
+    pub fn reattach(&self, restore: &Restore, connection: &mut Connection, batches: &[Pending]) -> Result<()> {
+        let mut put_back = 0;
+        for piece in &self.0 {
+            let Some(batch) = batches.iter().find(|batch| batch.id == piece.stored.piece.batch) else { continue };
+            let (access, triggers) = (Access::Load(piece.manner.0), piece.manner.1);
+            let writing = Transaction { access, triggers, ..Transaction::reading(std::slice::from_ref(piece.child)) };
+            for some in Vec::from_iter(piece.by_parent(restore, batch)?).chunks(PARENTS_PER_TRANSACTION) {
+                restore.control.check()?;
+                let set = connection.transact(&writing, |session| {
+                    let set =
+                        some.iter().map(|(parent, rows)| piece.point_at(session, parent, rows)).sum::<Result<u64>>()?;
+                    session.commit().map(|()| set)
+                });
+                // The restore is tried again, and finds its rows there.
+                put_back += set.map_err(|error| {
+                    if error.kind == ErrorKind::RowBusy {
+                        Error { kind: ErrorKind::Unavailable, ..error }
+                    } else {
+                        error
+                    }
+                })?;
+            }
+        }
+        if !self.0.is_empty() {
+            let all = self.0.iter().map(|piece| piece.chosen.len() as u64).sum();
+            let message = format!(
+                "Put back {put_back} of {}. Any other is no longer NULL, or one of its rows is not there.",
+                counted(all, "detached reference")
+            );
+            restore.tally.note(Note::new("reattached", message));
+        }
+        Ok(())
+    }
+}
+
+impl Piece<'_> {
+    /// The columns that the detached rows are found by.
+    fn key(&self) -> Vec<Column> {
+        self.child.key_columns()
+    }
+
+    /// The keys of the rows that referred to each parent that this batch has brought back.
+    fn by_parent(&self, restore: &Restore, batch: &Pending) -> Result<BTreeMap<Key, Vec<Key>>> {
+        let tie = Tie {
+            relation: self.relation.clone(),
+            parent_columns: self.parent.columns_named(&self.relation.parent_columns),
+        };
+        let mut restored = HashSet::new();
+        for (stored, (_, there)) in batch.pieces.iter().zip(batch.rows_in_target()) {
+            let Some(columns) = tie.positions(Side::Parent, &stored.shape.table, &stored.shape.columns) else {
+                continue;
+            };
+            restored.extend(
+                tie.hashes(&restore.store.read(*stored)?, &columns)
+                    .filter(|(_, row)| there.contains(*row))
+                    .map(|(hash, _)| hash),
+            );
+        }
+        let (shape, rows, mut found) =
+            (self.stored.shape, restore.store.read(self.stored)?, BTreeMap::<Key, Vec<Key>>::new());
+        let key = shape.positions(self.key().iter().map(|column| &column.name)).filter(|key| !key.is_empty());
+        let Some((key, references)) = key.zip(shape.positions(&self.relation.child_columns)) else { return Ok(found) };
+        for (_, row) in
+            tie.hashes(&rows, &references).filter(|(hash, row)| restored.contains(hash) && self.chosen.contains(*row))
+        {
+            found.entry(rows.key(row, &references)).or_default().push(rows.key(row, &key));
+        }
+        Ok(found)
+    }
+
+    /// Returns how many of the rows it could give their reference.
+    fn point_at(&self, session: &mut dyn Session, parent: &Key, rows: &[Key]) -> Result<u64> {
+        let (references, referred) = (
+            self.child.columns_named(&self.relation.child_columns),
+            self.parent.columns_named(&self.relation.parent_columns),
+        );
+        let values: Vec<_> =
+            references.iter().zip(parent.iter().cloned()).filter(|(column, _)| self.child.can_clear(column)).collect();
+        let own = Selection::new(self.parent, Condition::TRUE).matching(KeyMatch::own(&referred, [parent.clone()]));
+        let lock = (self.manner.0 == Protocol::KeysOff && self.parent.privileges.lock_rows).then_some(Lock::Referenced);
+        if values.is_empty() || read_keys(session, &Query::new(own, &referred).locking(lock))?.is_empty() {
+            return Ok(0);
+        }
+        let as_left = references.iter().zip(parent).map(|(column, value)| match self.child.can_clear(column) {
+            true => Condition::Null(column.clone()),
+            false => Condition::Equals(column.clone(), value.clone()),
+        });
+        session.update(
+            &Selection::new(self.child, Condition::All(as_left.collect())).matching(KeyMatch::own(&self.key(), rows)),
+            &values,
+        )
+    }
+}
