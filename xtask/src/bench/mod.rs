@@ -6,8 +6,10 @@ mod on_archive;
 mod on_console;
 mod on_files;
 mod on_mariadb;
+mod on_partitions;
 mod on_postgres;
 mod on_replication;
+mod on_runs;
 mod on_snapshot;
 mod on_sqlite;
 mod process;
@@ -27,6 +29,10 @@ enum Part {
     Mariadb,
     /// Queries and restores from an archive four times the size
     Archive,
+    /// Whole partitions, beside the archive table
+    Partitions,
+    /// A store of 1,000 runs, compacted
+    Runs,
     /// Small files that rows own, beside rclone
     Files,
     /// Aging behind replication, beside a move
@@ -64,6 +70,12 @@ pub fn run(options: &Options, postgres: &Path) -> Result<()> {
     }
     if wanted(Part::Archive) {
         on_archive::run(options, postgres)?;
+    }
+    if wanted(Part::Partitions) {
+        on_partitions::run(options, postgres)?;
+    }
+    if wanted(Part::Runs) {
+        on_runs::run(options, postgres)?;
     }
     if wanted(Part::Files) {
         on_files::run(options)?;

@@ -114,6 +114,10 @@ pub fn run(options: &Options, bin: &Path) -> Result<()> {
         ))?)?;
         timed(rowsweep(&["run", "p"]))
     };
+    let under_a_hold = || {
+        timed(rowsweep(&["hold", "add", &url, "lineitem", "--where", "l_partkey = 0", "--reason", "benchmark"]))?;
+        timed(rowsweep_move(&url, &store))
+    };
     let moves = vec![
         contestant("rowsweep move", None, || {
             timed(rowsweep_move(&url, &store)).and_then(|lap| print_audit_cost().map(|()| lap))
@@ -125,6 +129,7 @@ pub fn run(options: &Options, bin: &Path) -> Result<()> {
         }),
         contestant("DELETE alone", Some(1.0), || Lap::of(|| by_hand(&server, 1, |_, delete| delete))),
         contestant("rowsweep, by a policy", None, by_policy),
+        contestant("rowsweep, with a hold on lineitem", None, under_a_hold),
         contestant("rowsweep, as an ordinary role", None, || timed(rowsweep_move(&ordinary_url, &store))),
         contestant("rowsweep, to S3 on loopback", None, to_s3),
         contestant("rowsweep, beside an application", None, beside_application),
