@@ -118,7 +118,12 @@ impl Link {
 
     /// What is archived of the rows that it detaches: their keys, and their references.
     pub fn detached_table(&self) -> Table {
-        let name = format!("{DETACHED}{}_{}", self.child.name.name, self.relation.child_columns.join("_"));
+        let name = format!(
+            "{DETACHED}{}_{}_{}",
+            self.child.name.name,
+            self.relation.child_columns.join("_"),
+            self.relation.parent.name
+        );
         let mut table = Table::new(TableName { name, ..self.child.name.clone() }, String::new());
         table.columns = self.child.key_columns();
         let references = self.child.columns_named(&self.relation.child_columns);

@@ -34,7 +34,7 @@ pub use query::{Lock, Query};
 pub use register::{Found, Register, Slot};
 pub use sample::SampleSize;
 pub use script::{Deletion, Lexer, UserStatement};
-pub use user_sql::UserSql;
+pub use user_sql::{UserSql, has_subquery, texts_in};
 
 /// Opens the database at a URL, or the SQLite file at a path. It never creates one.
 pub fn open(location: &str) -> Result<Box<dyn Database>> {

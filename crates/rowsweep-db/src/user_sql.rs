@@ -1,7 +1,7 @@
 //! The guard around SQL that users write. Whether it parses is for the database to say.
 
 use rowsweep_core::{Error, Result};
-use sqlparser::dialect::Dialect;
+use sqlparser::dialect::{Dialect, GenericDialect};
 use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Token, Tokenizer};
 
@@ -64,6 +64,23 @@ pub(crate) fn check(sql: &str, dialect: &dyn Dialect) -> Result<UserSql> {
         _ => None,
     });
     Ok(UserSql { text: text.to_owned(), may_read_other_rows, compared_with_dates: compared_with_dates.collect() })
+}
+
+fn tokens_of(sql: &str) -> Vec<Token> {
+    Tokenizer::new(&GenericDialect, sql).tokenize().unwrap_or_default()
+}
+
+/// For a condition on a store.
+pub fn has_subquery(sql: &str) -> bool {
+    tokens_of(sql).iter().any(|token| matches!(token, Token::Word(word) if word.keyword == Keyword::SELECT))
+}
+
+/// The quoted texts of a condition on a store.
+pub fn texts_in(sql: &str) -> Vec<String> {
+    tokens_of(sql)
+        .into_iter()
+        .filter_map(|token| if let Token::SingleQuotedString(text) = token { Some(text) } else { None })
+        .collect()
 }
 
 fn orders(token: &Token) -> bool {

@@ -85,6 +85,11 @@ impl Comparer<'_> {
                 self.control.check()?;
                 let (id, copies) = (stored.piece.id(), &stored.piece.copies);
                 let rows = self.store.read(stored)?.filter(|row| copies.contains(row))?;
+                let table = if self.state.batches[&id.batch].restored {
+                    table.clone().reattachable(self.state)
+                } else {
+                    table.clone()
+                };
                 let finder = self.finder(&table, stored);
                 let presence = connection.transact(&reading, |session| table.by_parent(session, &rows, &finder))?;
                 let those = |wanted: Presence| {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rowsweep_core::{Column, Condition, Key, KeyMatch, Result, Rows, Schema, Selection, Table};
 use rowsweep_db::{Query, Session};
-use rowsweep_store::{Grouper, PieceId, Record, RowSet, Shape, Store, Stored};
+use rowsweep_store::{Grouper, PieceId, Record, RowSet, Shape, State, Store, Stored};
 
 use crate::connection::key_place;
 
@@ -21,6 +21,7 @@ pub(crate) enum Presence {
 }
 
 /// An archived shape, matched by name with the table as it is now.
+#[derive(Clone)]
 pub(crate) struct Counterpart<'a> {
     pub shape: &'a Shape,
     pub table: Arc<Table>,
@@ -37,6 +38,14 @@ impl<'a> Counterpart<'a> {
         let compared = shape.data_columns().into_iter().filter(remains).collect();
         let key = if shape.key.iter().all(remains) { shape.key.clone() } else { Vec::new() };
         Some(Self { shape, table, compared, key })
+    }
+
+    /// For restored rows, whose NULLs may have been given back the references that `--detach` took.
+    #[must_use]
+    pub fn reattachable(mut self, state: &State) -> Self {
+        let cleared = state.detached_columns(&self.shape.table);
+        self.compared.retain(|&at| !cleared.contains(&self.shape.columns[at].name) || !self.shape.columns[at].nullable);
+        self
     }
 
     /// The table's columns for these of the shape, to be read as the kinds that they were archived as.

@@ -31,9 +31,9 @@ pub(crate) struct Way {
 
 impl Way {
     /// `None` if the schema lacks the parent.
-    pub fn new(schema: &Schema, relation: &Relation, from: Side) -> Option<Self> {
+    pub fn new(state: &State, schema: &Schema, relation: &Relation, from: Side) -> Option<Self> {
         let parent_columns = schema.table(&relation.parent)?.columns_named(&relation.parent_columns);
-        let reach = if relation.origin == Origin::Declared { Reach::SameBatch } else { Reach::Anywhere };
+        let reach = if state.is_conditional(relation) { Reach::SameBatch } else { Reach::Anywhere };
         Some(Self { tie: Tie { relation: relation.clone(), parent_columns }, from, reach, among: None })
     }
 
@@ -53,7 +53,9 @@ impl Way {
                 origin: Origin::ForeignKey,
             };
             let reaches = [Reach::Earlier].into_iter().chain(roots.contains(name).then_some(Reach::Later));
-            ways.extend(reaches.filter_map(|reach| Some(Self { reach, ..Self::new(schema, &itself, Side::Parent)? })));
+            ways.extend(
+                reaches.filter_map(|reach| Some(Self { reach, ..Self::new(state, schema, &itself, Side::Parent)? })),
+            );
         }
         ways
     }
@@ -154,7 +156,7 @@ impl<'a> Relatives<'a> {
         let is_started = |found: &Found| shown.contains(&found.0) || hidden.contains(&found.0);
         let batches: HashSet<u64> = local.iter().map(|(_, batch)| *batch).collect();
         // Rows that are not marked, and have a marked one's key: it was used again, or the row has changed hands.
-        let strangers = match way.from == Side::Parent && matches!(way.reach, Reach::Anywhere | Reach::SameBatch) {
+        let strangers = match way.from == Side::Parent && way.reach == Reach::Anywhere {
             true => {
                 self.scan(way, way.from, |stored| !stored.file.hidden, |found| is_started(found) && !is_marked(found))?
             }
@@ -168,7 +170,7 @@ impl<'a> Relatives<'a> {
                 _ if !is_started(found) => false,
                 Reach::Earlier => stored.file.hidden && shown.contains(hash),
                 Reach::Later => !stored.file.hidden && hidden.contains(hash),
-                _ if local.contains(&own) => stored.file.hidden || is_ours(),
+                _ if local.contains(&own) => true,
                 Reach::SameBatch => false,
                 Reach::Anywhere => !theirs.contains(&own) && is_ours(),
             }

@@ -141,6 +141,9 @@ pub struct FamilyRecord {
     /// Places among the store's shapes. The root's comes first.
     pub shapes: Vec<usize>,
     pub followed: Vec<Relation>,
+    /// Those of them that the user declared with a condition, which the log must not keep.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub conditional: Vec<Relation>,
     /// The other keys by which these tables refer to any table.
     pub outgoing: Vec<Relation>,
     /// The relations whose references were set to NULL. Each has a shape of its own, at the end of `shapes`.

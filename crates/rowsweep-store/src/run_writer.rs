@@ -132,6 +132,10 @@ impl<'a> RunWriter<'a> {
                 }))
                 .collect(),
             detached: family.detaching().map(|link| link.relation.clone()).collect(),
+            conditional: (family.links.iter())
+                .filter(|link| link.follows() && link.relation.origin == Origin::Declared && !link.filter.is_true())
+                .map(|link| link.relation.clone())
+                .collect(),
             outgoing: outgoing.clone(),
             independent: family.is_independent(),
             shares_rows: family.shares_rows(),

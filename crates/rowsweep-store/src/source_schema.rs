@@ -1,13 +1,41 @@
 //! The source's schema, as far as the log shows it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use rowsweep_core::{Column, Relation, Schema, Table, TableName};
 
-use crate::{Shape, State};
+use crate::{FamilyRecord, Shape, State};
 
 impl State {
+    pub fn families(&self) -> impl Iterator<Item = &FamilyRecord> {
+        self.runs.values().flat_map(|run| &run.families)
+    }
+
+    /// Whether some run took rows along by a relation.
+    pub fn has_followed(&self, relation: &Relation) -> bool {
+        self.families().flat_map(|family| &family.followed).any(|own| own.joins_same_columns(relation))
+    }
+
+    /// Whether a run declared it for only some of its child's rows.
+    pub fn is_conditional(&self, relation: &Relation) -> bool {
+        self.families().flat_map(|family| &family.conditional).any(|own| own.joins_same_columns(relation))
+    }
+
+    /// Whether some run took rows of a relation's child other than with their parents.
+    pub fn has_lone_children(&self, relation: &Relation) -> bool {
+        self.families().any(|family| {
+            family.shapes.iter().any(|&shape| self.shapes[shape].table == relation.child)
+                && !family.followed.iter().any(|own| own.joins_same_columns(relation))
+        })
+    }
+
+    /// The columns of a table that `--detach` has cleared in some rows.
+    pub fn detached_columns(&self, table: &TableName) -> BTreeSet<&String> {
+        let relations = self.families().flat_map(|family| &family.detached);
+        relations.filter(|relation| relation.child == *table).flat_map(|relation| &relation.child_columns).collect()
+    }
+
     /// Each table has every column that it ever had, as that was last declared. The keys are all recorded relations.
     pub fn source_schema(&self) -> Schema {
         let mut shapes: BTreeMap<&TableName, Vec<&Shape>> = BTreeMap::new();

@@ -35,10 +35,9 @@ impl Store {
             self.write_file(state, file.shape, if file.hidden { "hidden" } else { "tables" }, rest)
         })?;
         let added: Vec<DataFile> = added.into_iter().flatten().collect();
-        self.append(|now| {
+        self.log_rewrite(&added, |now| {
             if now.holds.is_subset(holds) { rewritten((state, now), &inputs, &added, None) } else { Err(superseded()) }
         })
-        .map(drop)
     }
 
     /// Does nothing, at no cost, if nothing was logged since it last ran.
@@ -102,7 +101,17 @@ impl Store {
     }
 
     fn replace(&self, seen: &State, inputs: &[&DataFile], added: &[DataFile], reconciled: Option<u64>) -> Result<()> {
-        self.append(|now| rewritten((seen, now), inputs, added, reconciled)).map(drop)
+        self.log_rewrite(added, |now| rewritten((seen, now), inputs, added, reconciled))
+    }
+
+    /// The files of one that comes too late go at once: they may have rows that were erased meanwhile.
+    fn log_rewrite(&self, added: &[DataFile], entry: impl FnMut(&State) -> Result<Entry>) -> Result<()> {
+        match self.append(entry) {
+            Err(error) if error.kind == ErrorKind::Superseded => {
+                added.iter().try_for_each(|file| self.medium.remove(&file.path)).and(Err(error))
+            }
+            outcome => outcome.map(drop),
+        }
     }
 
     /// Takes the rows that have given way out of the tables' files. Those that differ from their successor are kept.

@@ -1,7 +1,9 @@
 //! What a user's own statement would delete, and whether a legal hold forbids that.
 
-use rowsweep_core::{Condition, Error, Family, FamilySpec, Hold, Key, Result, Schema, Selection};
-use rowsweep_db::{Console, Database, Deletion, Lock, Query, Session, UserStatement};
+use std::sync::Arc;
+
+use rowsweep_core::{Condition, Error, Event, Family, FamilySpec, Hold, Key, Result, Role, Schema, Selection, Table};
+use rowsweep_db::{Console, Database, Deletion, Lock, Query, Register, Session, UserStatement};
 
 use crate::connection::read_keys;
 use crate::hold::live::Holds;
@@ -75,20 +77,26 @@ fn may_destroy_rows(words: &[String]) -> bool {
 pub(super) fn heed_holds(console: &mut dyn Console, front: &dyn Database, statement: &UserStatement) -> Result<()> {
     let words = statement.words();
     let is_opaque = statement.text.contains("/*!") || statement.text.contains("/*M!");
+    if words[0] != "SELECT" && statement.text.to_lowercase().contains(Register::Holds.name()) {
+        return Err(Error::refused("only `rowsweep hold` changes the legal holds"));
+    }
     if !(is_opaque || may_destroy_rows(&words)) || !(console as &mut dyn Session).holds(&[])?.iter().any(Hold::binds) {
         return Ok(());
     }
     let unclear = || {
         Error::refused("this database has a legal hold, and nothing shows which rows this statement would remove")
-            .remedy("While it has, delete only by DELETE FROM table [WHERE …], on a table that has a key.")
+            .remedy("While it has, delete only by DELETE FROM table [WHERE …], on a table that has a key and no DELETE trigger.")
     };
     let deletion =
         (words[0] == "DELETE" && !is_opaque).then(|| statement.deletion().ok()).flatten().ok_or_else(unclear)?;
     let mut schema = front.connect()?.describe()?;
-    for (family, roots) in targets(console, front, &mut schema, deletion)? {
-        if roots.columns.is_empty() {
+    for (mut family, roots) in targets(console, front, &mut schema, deletion)? {
+        let has_trigger = |table: &Arc<Table>| table.triggers.iter().any(|trigger| trigger.event == Event::Delete);
+        if roots.columns.is_empty() || family.tables.iter().any(has_trigger) {
             return Err(unclear());
         }
+        // Such a key may be ON DELETE SET NULL, which would change a held row.
+        family.links.iter_mut().filter(|link| !link.follows()).for_each(|link| link.role = Role::Detach);
         // With a LIMIT, the DELETE might pick other rows than this read would.
         let roots = read_keys(console, &Query { ending: None, ..roots })?;
         refuse_held(console, front, &schema, &family, &roots, None)?;

@@ -21,7 +21,7 @@ use crate::loader::{self, Cargo};
 const LOG: &str = "_rowsweep_log";
 const LOG_COLUMNS: [(&str, Kind); 4] =
     [("folder_hash", Kind::Int), ("name_hash", Kind::Int), ("path", Kind::Text), ("body", Kind::Binary)];
-const PIECE: &str = "_rowsweep_piece";
+pub(crate) const PIECE: &str = "_rowsweep_piece";
 const ROW: &str = "_rowsweep_row";
 /// With its prefix or suffix, a name must fit in PostgreSQL's 63 bytes.
 const LONGEST_NAME: usize = 36;

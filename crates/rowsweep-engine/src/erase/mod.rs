@@ -1,5 +1,6 @@
 //! Removes every trace of a person's rows from a store, and from the records of the jobs that touched them.
 
+mod links;
 mod search;
 mod traces;
 
@@ -17,7 +18,7 @@ use self::search::Subject;
 pub use self::traces::Traces;
 use crate::hold::archived::Protected;
 use crate::keeper::Intents;
-use crate::relatives::{Relatives, narrowed};
+use crate::relatives::{self, Relatives, narrowed};
 use crate::{Context, Control, Deleting, Tally};
 
 pub struct Erasure {
@@ -37,8 +38,13 @@ pub fn plan_erasure(spec: &EraseSpec, store: &Arc<Store>, filter: RowFilter, con
         _ => error,
     })?;
     let mut held = Protected::find(store, &state, filter, control)?;
+    let relatives = Relatives { store, state: &state, control };
+    // A hold on the person is one on all that is theirs.
+    let mut theirs = narrowed(&subject.rows, &held.named, RowSet::intersection);
+    relatives.spread(&mut theirs, &subject.ways)?;
+    relatives::add(&mut held.rows, theirs);
     held.rows = narrowed(&subject.rows, &held.rows, RowSet::intersection);
-    Relatives { store, state: &state, control }.spread(&mut held.rows, &subject.ways_back)?;
+    relatives.spread(&mut held.rows, &subject.ways_back)?;
     held.rows = narrowed(&subject.rows, &held.rows, RowSet::intersection);
     subject.rows = narrowed(&subject.rows, &held.rows, RowSet::minus);
     Ok(Erasure { spec: spec.clone(), state, subject, held })
@@ -112,10 +118,11 @@ impl Erasure {
         let (Context { tally, auditor, .. }, Subject { table, rows, references, tables, caveats, .. }) =
             (context, &self.subject);
         let erased = self.by_table(rows);
+        // First, since only the rows themselves tell what to look for. The condition's values count once nothing is held.
+        let typed = if self.held.rows.is_empty() { rowsweep_db::texts_in(&self.spec.r#where) } else { Vec::new() };
+        let traces = Traces::of(store, &self.state, rows, references, typed)?;
+        self.forget(store, &traces).and_then(|()| auditor.forget(&traces))?;
         if !rows.is_empty() {
-            // First, since only the rows themselves tell what to look for.
-            let traces = Traces::of(store, &self.state, rows, references)?;
-            self.forget(store, &traces).and_then(|()| auditor.forget(&traces))?;
             let (mut intents, roots) =
                 (Intents::new(auditor), erased.iter().filter(|own| own.table == *table).map(|own| own.rows).sum());
             let all = erased.iter().map(|own| own.rows + own.earlier_versions).sum();
@@ -176,7 +183,7 @@ impl Erasure {
     fn forget(&self, store: &Store, traces: &Traces) -> Result<()> {
         for run in self.state.runs.values().filter(|run| run.action == Action::Copy) {
             let (mut request, mut is_changed): (RunRequest, _) = (store.request_of(&run.id)?, false);
-            if let Some(rule) = traces.redacted(&request.rule) {
+            if let Some(rule) = traces.redacted(&request.rule, traces.takers.contains(&run.id)) {
                 (request.rule, is_changed) = (rule, true);
             }
             // With another condition it would mean other families, so it becomes one that is refused.

@@ -9,6 +9,8 @@ use rowsweep_store::{Marked, State, Store, Stored};
 
 /// A shorter text would be found by chance, and a longer one is typed into no condition.
 const TEXT_BYTES: std::ops::RangeInclusive<usize> = 3..=2000;
+/// A smaller number would be found by chance.
+const LEAST_TELLING_NUMBER: u64 = 100_000;
 /// How many more pieces of each table show which texts are common.
 const WITNESSES: usize = 3;
 const REDACTED: &str = "<erased>";
@@ -16,6 +18,8 @@ const REDACTED: &str = "<erased>";
 pub struct Traces {
     /// The labels of the store and of its database, and the ids of the jobs that wrote to it.
     pub places: BTreeSet<String>,
+    /// The jobs that archived or deleted the rows.
+    pub takers: BTreeSet<String>,
     /// By table, as the audit spells both.
     pub keys: BTreeMap<String, HashSet<String>>,
     texts: AhoCorasick,
@@ -28,14 +32,24 @@ pub(super) fn spelled(key: impl Iterator<Item = impl ToString>) -> String {
 fn texts(rows: &Rows, row: usize) -> impl Iterator<Item = Cow<'_, [u8]>> {
     (0..rows.width()).filter_map(move |column| match rows.value(row, column) {
         Value::Text(text) if TEXT_BYTES.contains(&text.len()) => Some(text),
+        Value::Int(number) if number.unsigned_abs() >= LEAST_TELLING_NUMBER => {
+            Some(number.to_string().into_bytes().into())
+        }
         _ => None,
     })
 }
 
 impl Traces {
-    /// `references` lead to the person's own table, whose row may not be among these.
-    pub(super) fn of(store: &Store, state: &State, erased: &Marked, references: &[Relation]) -> Result<Self> {
+    /// `references` lead to the person's own table, whose row may not be among these. `typed` are more texts of theirs.
+    pub(super) fn of(
+        store: &Store,
+        state: &State,
+        erased: &Marked,
+        references: &[Relation],
+        typed: Vec<String>,
+    ) -> Result<Self> {
         let (mut keys, mut own) = (BTreeMap::<String, HashSet<String>>::new(), HashSet::new());
+        own.extend(typed.into_iter().filter(|text| TEXT_BYTES.contains(&text.len())).map(String::into_bytes));
         let (touched, others): (Vec<Stored>, Vec<Stored>) =
             state.versions().partition(|stored| erased.contains_key(&stored.place()));
         for stored in &touched {
@@ -71,7 +85,12 @@ impl Traces {
             .chain([store.label().to_owned()])
             .chain(state.source.iter().map(|source| source.label.clone()))
             .collect();
-        Ok(Self { places, keys, texts })
+        let takers = touched
+            .iter()
+            .map(|stored| state.run_of(stored.piece.batch))
+            .flat_map(|run| [run.id.clone(), run.deletion_job()])
+            .collect();
+        Ok(Self { places, takers, keys, texts })
     }
 
     /// Where a text has one of ours as a whole, and not as part of a longer word.
@@ -91,9 +110,17 @@ impl Traces {
         !self.places_in(text).is_empty()
     }
 
-    /// The text without them, if it has any.
-    pub fn redacted(&self, text: &str) -> Option<String> {
+    /// The text without them, if it has any. In a rule that `took_theirs`, any word that is one of their keys counts too.
+    pub fn redacted(&self, text: &str, took_theirs: bool) -> Option<String> {
         let (mut found, mut rest, mut done) = (self.places_in(text), String::new(), 0);
+        let mut start = 0;
+        // A date's parts and a decimal's are no keys.
+        for word in
+            text.split(|c: char| c.is_ascii() && !c.is_alphanumeric() && !"_-.:".contains(c)).filter(|_| took_theirs)
+        {
+            found.extend(self.keys.values().any(|keys| keys.contains(word)).then_some(start..start + word.len()));
+            start += word.len() + 1;
+        }
         found.sort_by_key(|at| at.start);
         for at in &found {
             if at.start >= done {

@@ -37,6 +37,8 @@ pub(crate) fn matching(
 #[derive(Default)]
 pub(crate) struct Protected {
     pub rows: Marked,
+    /// Those of them that a hold's own condition picks.
+    pub named: Marked,
     /// Every hold that was heeded, and those of them that match a row.
     pub heeded: BTreeSet<String>,
     matching: Vec<String>,
@@ -54,16 +56,20 @@ impl Protected {
             relatives::add(&mut found.rows, rows);
         }
         if !found.rows.is_empty() {
-            let (schema, families) = (state.source_schema(), || state.runs.values().flat_map(|run| &run.families));
-            let is_followed =
-                |key: &&Relation| families().flat_map(|family| &family.followed).any(|own| own.joins_same_columns(key));
-            let roots: BTreeSet<&TableName> = families().map(|family| &state.shapes[family.shapes[0]].table).collect();
+            found.named = found.rows.clone();
+            let schema = state.source_schema();
+            let is_followed = |key: &&Relation| state.has_followed(key);
+            let roots: BTreeSet<&TableName> =
+                state.families().map(|family| &state.shapes[family.shapes[0]].table).collect();
             let versions = || Way::between_versions(state, &schema, &Vec::from_iter(roots.iter().copied().cloned()));
-            let up =
-                schema.foreign_keys.iter().filter(is_followed).filter_map(|key| Way::new(&schema, key, Side::Child));
+            let up = schema
+                .foreign_keys
+                .iter()
+                .filter(is_followed)
+                .filter_map(|key| Way::new(state, &schema, key, Side::Child));
             let down =
                 schema.foreign_keys.iter().filter(|key| is_followed(key) || key.cascade && key.child != key.parent);
-            let down = down.filter_map(|key| Way::new(&schema, key, Side::Parent));
+            let down = down.filter_map(|key| Way::new(state, &schema, key, Side::Parent));
             let relatives = Relatives { store, state, control };
             relatives.spread(&mut found.rows, &Vec::from_iter(up.chain(versions())))?;
             relatives.spread(&mut found.rows, &Vec::from_iter(down.chain(versions())))?;

@@ -3,6 +3,7 @@
 pub(crate) mod archived;
 pub(crate) mod live;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -84,14 +85,24 @@ pub(crate) fn write_live(
         .map_err(|error| error.context(format!("could not {} the hold", if is_placed { "place" } else { "release" })))
 }
 
-/// The table, and every one whose families can have its rows.
-fn with_ancestors(schema: &Schema, table: &TableName) -> Vec<TableName> {
-    let (mut found, mut next) = (vec![table.clone()], 0);
-    while let Some(own) = found.get(next).cloned() {
-        for parent in schema.relations_from(&own).into_iter().map(|key| key.parent) {
-            found.extend((!found.contains(&parent)).then_some(parent));
+/// The table, and every one from which a job could reach its rows, or those that go with them.
+fn with_relatives(schema: &Schema, table: &TableName) -> BTreeSet<TableName> {
+    let (mut found, mut pending) = (BTreeSet::new(), vec![table.clone()]);
+    while let Some(own) = pending.pop() {
+        if found.insert(own.clone()) {
+            pending.extend(schema.relations_from(&own).into_iter().map(|key| key.parent));
+            pending.extend(
+                schema.relations_to(&own).into_iter().filter(|key| schema.goes_along(key)).map(|key| key.child),
+            );
+            pending.extend(schema.with_heirs(&own).iter().map(|heir| heir.name.clone()));
+            pending.extend(
+                schema
+                    .tables
+                    .iter()
+                    .filter(|other| other.partition_of.as_ref() == Some(&own))
+                    .map(|part| part.name.clone()),
+            );
         }
-        next += 1;
     }
     found
 }
@@ -140,6 +151,12 @@ impl<'a> Holder<'a> {
             .as_ref()
             .zip(stored.and_then(Result::ok))
             .map(|(store, table)| (store, Hold { table: table.name.clone(), ..hold.clone() }));
+        if in_store.is_some() && rowsweep_db::has_subquery(&hold.r#where) {
+            return Err(Error::refused(
+                "a store's hold can't have a subquery: once the rows that it reads expire, it would protect nothing",
+            )
+            .remedy("Name the values themselves, as in: customer_id IN (5, 6)."));
+        }
         let count = |(store, hold): &(&Arc<Store>, Hold)| {
             let rows = archived::matching(store, &store.state(), &hold.table, &hold.r#where, filter, self.control)?;
             Ok::<_, Error>(rows.values().map(RowSet::len).sum::<usize>() as u64)
@@ -221,7 +238,7 @@ fn add_live(
     write_live(database, connection, auditor, hold, true)?;
     // A batch that was open has not seen the hold. What is counted after it is safe.
     let waited =
-        with_ancestors(schema, &table.name).iter().try_for_each(|root| connection.session.wait_for_batches(root));
+        with_relatives(schema, &table.name).iter().try_for_each(|root| connection.session.wait_for_batches(root));
     waited
         .and_then(|()| count(connection))
         .map_err(|error| error.context(format!("the hold {} is placed, but its rows could not be counted", hold.id)))

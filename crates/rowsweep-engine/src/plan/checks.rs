@@ -28,6 +28,11 @@ pub(crate) fn readable(database: &dyn Database, table: &Table) -> Result<()> {
 }
 
 pub(crate) fn writable(table: &Table) -> Result<()> {
+    // Legal holds, aged marks and archive tables could otherwise be swept away.
+    if table.name.name.starts_with("_rowsweep_") || table.position(crate::archive_tables::PIECE).is_some() {
+        return Err(Error::refused(format!("{} is rowsweep's own", table.name))
+            .remedy("Change it only by `hold`, `expire` or `erase`."));
+    }
     table.unwritable.clone().map_or(Ok(()), |why| Err(Error::refused(why)))
 }
 

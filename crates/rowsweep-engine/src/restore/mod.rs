@@ -101,8 +101,9 @@ impl Restoration<'_> {
         let state = store.state();
         let (archived, mut pieces) = (state.source_schema(), state.pieces());
         let chosen = self.choose(&mut connection, &state, (&archived, &schema), run, (control, tally))?;
-        pieces.retain(|stored| chosen.contains_key(&stored.piece.id()));
+
         let detached: Vec<Stored> = pieces.extract_if(.., |stored| stored.shape.is_detached()).collect();
+        pieces.retain(|stored| chosen.contains_key(&stored.piece.id()));
         if pieces.iter().any(|stored| schema.table(&stored.shape.table).is_none()) {
             if dry_run {
                 tally.note(Note::new("created", "The tables that the target lacks would be created."));
@@ -120,7 +121,7 @@ impl Restoration<'_> {
             ));
             schema = connection.session.describe()?;
         }
-        let target = Target::new(database, &schema, &pieces, spec)?;
+        let target = Target::new(database, &schema, &state, &pieces, spec)?;
         target.check_values(&mut connection, store, &pieces, &chosen)?;
         let (strangers, overwritten, places) = Default::default();
         let restore =
@@ -131,7 +132,7 @@ impl Restoration<'_> {
             batches.iter().for_each(|batch| batch.count(tally, Verdict::Load, as_attempted));
             return Ok(());
         }
-        let detached = Detached::new(&restore, detached, &chosen)?;
+        let detached = Detached::new(&restore, detached, &batches)?;
         self.place_holds(&restore, &mut connection, &pieces, &chosen)?;
         restore.run(&mut connection, &mut batches, into_source)?;
         detached.reattach(&restore, &mut connection, &batches)

@@ -115,7 +115,13 @@ impl<'a> Selector<'a> {
                 RowSet::from_flags((start..start + stored.piece.rows).map(|row| flags[row] && is_shown[row]))
             };
             let (family, needed) = (of_piece(&in_family), of_piece(&is_needed));
-            let rows = needed.minus(&self.already_there(connection, *stored, &needed.minus(&family))?);
+            let rows = needed.minus(&already_there(
+                connection,
+                (self.store, self.state),
+                self.target,
+                *stored,
+                &needed.minus(&family),
+            )?);
             if !rows.is_empty() {
                 let known = self.chosen.entry(stored.piece.id()).or_default();
                 *known = known.union(&rows);
@@ -124,17 +130,23 @@ impl<'a> Selector<'a> {
         }
         Ok(())
     }
+}
 
-    /// The ancestors that the target has. A copy that has been updated is still the same row, and any other is not.
-    fn already_there(&self, connection: &mut Connection, stored: Stored, ancestors: &RowSet) -> Result<RowSet> {
-        let table = Counterpart::new(stored.shape, self.target).filter(|_| !ancestors.is_empty());
-        let Some(table) = table else { return Ok(RowSet::default()) };
-        let rows = self.store.read(stored)?.filter(|row| ancestors.contains(row))?;
-        let reading = Transaction::reading(std::slice::from_ref(&table.table));
-        let presence = connection.transact(&reading, |session| table.by_key(session, &rows, &table.compared))?;
-        let is_there = |&(row, presence): &(usize, Presence)| {
-            presence == Presence::Same || presence == Presence::Changed && stored.piece.copies.contains(row)
-        };
-        Ok(RowSet::from_rows(ancestors.iter().zip(presence).filter(is_there).map(|(row, _)| row)))
-    }
+/// Those of some ancestors that the target has. A copy that has been updated is still the same row, and any other is not.
+pub(super) fn already_there(
+    connection: &mut Connection,
+    (store, state): (&Store, &State),
+    target: &Schema,
+    stored: Stored,
+    ancestors: &RowSet,
+) -> Result<RowSet> {
+    let table = Counterpart::new(stored.shape, target).filter(|_| !ancestors.is_empty());
+    let Some(table) = table.map(|table| table.reattachable(state)) else { return Ok(RowSet::default()) };
+    let rows = store.read(stored)?.filter(|row| ancestors.contains(row))?;
+    let reading = Transaction::reading(std::slice::from_ref(&table.table));
+    let presence = connection.transact(&reading, |session| table.by_key(session, &rows, &table.compared))?;
+    let is_there = |&(row, presence): &(usize, Presence)| {
+        presence == Presence::Same || presence == Presence::Changed && stored.piece.copies.contains(row)
+    };
+    Ok(RowSet::from_rows(ancestors.iter().zip(presence).filter(is_there).map(|(row, _)| row)))
 }

@@ -8,7 +8,7 @@ use rowsweep_core::{
     Table, Triggers,
 };
 use rowsweep_db::{Access, Database, Loading, Transaction};
-use rowsweep_store::{Store, Stored, Subset};
+use rowsweep_store::{State, Store, Stored, Subset};
 
 use crate::connection::Connection;
 use crate::loader::{self, Cargo};
@@ -27,7 +27,13 @@ pub(super) struct Target<'a> {
 }
 
 impl<'a> Target<'a> {
-    pub fn new(database: &dyn Database, schema: &'a Schema, pieces: &[Stored<'a>], spec: &RestoreSpec) -> Result<Self> {
+    pub fn new(
+        database: &dyn Database,
+        schema: &'a Schema,
+        state: &State,
+        pieces: &[Stored<'a>],
+        spec: &RestoreSpec,
+    ) -> Result<Self> {
         let (mut counterparts, overwrites) = (BTreeMap::new(), spec.on_conflict == Some(OnConflict::Overwrite));
         for pieces in by_shape(pieces.iter().copied()) {
             let shape = pieces[0].shape;
@@ -38,7 +44,7 @@ impl<'a> Target<'a> {
             checks::writable(&counterpart.table)?;
             let may_update = counterpart.table.privileges.lock_rows || !overwrites;
             checks::granted(database, &counterpart.table, may_update, "UPDATE", "")?;
-            counterparts.insert(pieces[0].file.shape, counterpart);
+            counterparts.insert(pieces[0].file.shape, counterpart.reattachable(state));
         }
         let mut target =
             Self { schema, counterparts, keys: Vec::new(), protocol: Protocol::KeysOn, triggers: None, overwrites };

@@ -77,7 +77,9 @@ pub(crate) fn sweep_with(
                 };
                 tally.recount(table, job.counts(taken, writer.is_some()));
             }
-            job.removing_files(|| sweep_families(&job, writer.as_ref().map_or(otherwise, |writer| writer), store))?;
+            job.removing_files(|| {
+                sweep_families(&job, writer.as_ref().map_or(otherwise, |writer| writer), store, after_outage)
+            })?;
             writer.iter().try_for_each(|writer| writer.unsettled.check())
         },
     );
@@ -89,7 +91,7 @@ pub(crate) fn sweep_with(
     outcome
 }
 
-fn sweep_families(job: &Job, keeper: &dyn Keeper, store: Option<&Store>) -> Result<()> {
+fn sweep_families(job: &Job, keeper: &dyn Keeper, store: Option<&Store>, after_outage: bool) -> Result<()> {
     for (index, (family, &route)) in job.plan.families.iter().zip(&job.planned.routes).enumerate() {
         let rejected = Mutex::default();
         let mut sweep = FamilySweep::new(job, keeper, index, family);
@@ -98,7 +100,8 @@ fn sweep_families(job: &Job, keeper: &dyn Keeper, store: Option<&Store>) -> Resu
             disk::relieve(&sweep, files, threshold)?;
             continue;
         }
-        if !partitions::take_whole(&sweep)? {
+        // The outage may be the server giving up on a partition that took long, and it would again.
+        if !after_outage && !partitions::take_whole(&sweep)? {
             continue;
         }
         // Twins that two runs copied would pass for one row, copied twice.

@@ -110,6 +110,15 @@ pub(super) fn append(catalog: &Transaction, link: Link, contents: &Contents) -> 
     Ok((link, own_hash))
 }
 
+/// Whether an entry's contents are those that the chain last vouched for.
+pub(super) fn is_sound(catalog: &Transaction, entry: i64) -> rusqlite::Result<bool> {
+    let (_, contents) = catalog.query_row("SELECT * FROM audit WHERE entry = ?", [entry], read)?;
+    let last =
+        "SELECT contents_hash FROM audit WHERE entry = ?1 OR about = ?1 AND kind = ?2 ORDER BY entry DESC LIMIT 1";
+    let vouched: Option<Vec<u8>> = catalog.query_row(last, params![entry, BLANKED], |row| row.get(0))?;
+    Ok(vouched == Some(hash(&contents).to_vec()))
+}
+
 /// An entry that says what became of an earlier one.
 pub(super) fn about(entry: i64, kind: &str) -> Link {
     Link { kind: kind.to_owned(), about: Some(entry), ..Link::default() }

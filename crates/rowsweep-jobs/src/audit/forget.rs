@@ -18,19 +18,21 @@ fn redacted(link: &Link, contents: &Contents, traces: &Traces) -> Option<Content
     if keys.as_ref().is_some_and(|keys| keys.texts(1).is_empty()) {
         return Some(Contents::default());
     }
-    let rule = contents.rule.as_deref().and_then(|rule| traces.redacted(rule));
+    let took_theirs = keys.is_some() || link.job.as_ref().is_some_and(|job| traces.takers.contains(job));
+    let rule = contents.rule.as_deref().and_then(|rule| traces.redacted(rule, took_theirs));
     (keys.is_some() || rule.is_some()).then(|| {
         // With the old salt, the old hash would confirm a guess.
         Contents::salted(rule.or(contents.rule.clone()), keys.map_or(contents.keys.clone(), |keys| keys.pack().ok()))
     })
 }
 
-/// The chain holds, and gets an entry that vouches for the new contents.
+/// The chain holds, and gets an entry that vouches for the new contents, unless the old ones had been tampered with.
 pub(super) fn replace(catalog: &Transaction, entry: i64, contents: &Contents, job: &Job) -> rusqlite::Result<()> {
+    let was_sound = chain::is_sound(catalog, entry)?;
     let update = "UPDATE audit SET salt = ?, rule = ?, root_keys = ? WHERE entry = ?";
     catalog.execute(update, params![contents.salt, contents.rule, contents.keys, entry])?;
     let link = Link { user: Some(job.created_by.clone()), job: Some(job.id.clone()), ..chain::about(entry, BLANKED) };
-    chain::append(catalog, link, contents).map(drop)
+    was_sound.then(|| chain::append(catalog, link, contents)).transpose().map(drop)
 }
 
 fn redacted_report(text: &str, traces: &Traces) -> Option<String> {
@@ -42,7 +44,7 @@ fn redacted_report(text: &str, traces: &Traces) -> Option<String> {
         .map(|left| &mut left.message)
         .chain(report.notes.iter_mut().map(|note| &mut note.message));
     for message in errors.chain(others) {
-        if let Some(rest) = traces.redacted(message) {
+        if let Some(rest) = traces.redacted(message, false) {
             (*message, is_changed) = (rest, true);
         }
     }

@@ -5,7 +5,8 @@ use crate::support::{Engine, Shelf, World, numbers, on_every_engine};
 on_every_engine!(
     a_chain_goes_and_comes_back,
     another_tables_references_come_back_if_still_null,
-    a_crash_loses_no_reference
+    a_crash_loses_no_reference,
+    a_row_that_left_later_gets_its_reference_back
 );
 
 fn chain() -> String {
@@ -62,4 +63,17 @@ fn a_crash_loses_no_reference(engine: Engine) {
         world.restore().exits(0);
         world.db.assert_dump_is(&before);
     }
+}
+
+fn a_row_that_left_later_gets_its_reference_back(engine: Engine) {
+    let world = World::new(engine, &chain());
+    let before = world.db.dump();
+    let earlier = world.move_(MOVE).exits(0).json()["job"]["id"].take();
+    let later = world.move_("reading --where 'id <= 295' --detach reading").exits(0).json()["job"]["id"].take();
+    for run in [earlier, later] {
+        world.run(&format!("restore store --to DB --run {run}")).exits(0);
+    }
+    world.db.assert_dump_is(&before);
+    world.restore().exits(0);
+    world.run("verify store --against DB").exits(0);
 }

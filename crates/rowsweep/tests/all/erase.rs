@@ -116,8 +116,10 @@ fn other_peoples_rows_stay() {
     world.move_("orders --all").exits(0);
     world.move_("customer --all --with \"comment(item_id)=customer(id) where kind = 'Customer'\"").exits(0);
     world.move_("comment --all").exits(0);
-    world.run(&format!("{ERASE} --keep line --dry-run")).exits(0).says("line(order_id) was not followed");
-    world.run(ERASE).exits(0).says("customer(referrer) was not followed");
+    world.run(ERASE).exits(2).says("only some rows of comment(item_id) refer to customer");
+    let erase = format!("{ERASE} --with \"comment(item_id)=customer(id) where kind = 'Customer'\"");
+    world.run(&format!("{erase} --keep line --dry-run")).exits(0).says("line(order_id) was not followed");
+    world.run(&erase).exits(0).says("customer(referrer) was not followed");
     let left = ["id FROM customer", "note FROM line ORDER BY 1", "id FROM comment"]
         .map(|rest| world.archived(&format!("SELECT {rest}")).join(" "));
     assert_eq!(left, ["6", "plain theirs", "2"]);
@@ -126,6 +128,77 @@ fn other_peoples_rows_stay() {
         .run("erase store photo --where 'id = 5' --with \"comment(item_id)=photo(id) where kind = 'Photo'\" --yes")
         .exits(0);
     assert_eq!(world.shown("comment", "rows"), 0);
+}
+
+#[test]
+fn a_hold_on_the_person_keeps_all_their_rows() {
+    let world = World::new(Engine::Sqlite, SHOP);
+    world.move_("orders --all").exits(0);
+    world.move_("customer --all").exits(0);
+    world
+        .run("hold add store orders --where 'customer_id IN (SELECT id FROM customer)' --reason r")
+        .exits(1)
+        .says("subquery");
+    world.hold("store", "customer", "id = 5");
+    let partial = world.run(ERASE).exits(3);
+    assert_eq!((partial.rows("deleted"), partial.rows("held")), (0, 5));
+}
+
+#[test]
+fn a_declared_relation_is_followed_into_other_runs() {
+    let world = World::new(
+        Engine::Sqlite,
+        &format!(
+            "{SHOP} CREATE TABLE visit (id int PRIMARY KEY, who int); INSERT INTO visit VALUES (1, 5), (2, 5), (3, 6)"
+        ),
+    );
+    world.move_("visit --where 'id <> 2'").exits(0);
+    world.move_("customer --all --with orders --with 'visit(who)=customer(id)'").exits(0);
+    // The subquery is about the customers' own rows, and not about references to them.
+    world.run("erase store customer --where 'id = (SELECT min(id) FROM customer)' --yes").exits(0);
+    assert_eq!(world.archived("SELECT id FROM visit"), ["3"]);
+}
+
+#[test]
+fn an_optional_reference_is_not_guessed_at() {
+    let tickets = "CREATE TABLE ticket (id int PRIMARY KEY, answered_by int REFERENCES customer (id));
+        CREATE UNIQUE INDEX by_email ON customer (email);
+        CREATE TABLE mail (id int PRIMARY KEY, address text NOT NULL REFERENCES customer (email));
+        INSERT INTO ticket VALUES (1, 5); INSERT INTO mail VALUES (1, 'six@example.com')";
+    let world = World::new(Engine::Sqlite, &format!("{SHOP} {tickets}"));
+    ["orders", "ticket", "mail"].iter().for_each(|table| _ = world.move_(&format!("{table} --all")).exits(0));
+    world.run(ERASE).exits(2).says("ticket(answered_by) is optional");
+    world.run(&format!("{ERASE} --keep ticket")).exits(0).says("not on the key of mail(address)");
+    assert_eq!([world.shown("ticket", "rows"), world.shown("orders", "rows")], [1, 2]);
+}
+
+#[test]
+fn a_copy_goes_with_its_children_though_its_key_was_used_again() {
+    let world = World::new(Engine::Sqlite, SHOP);
+    world.copy("orders --all").exits(0);
+    world
+        .db
+        .execute("DELETE FROM orders WHERE customer_id = 5; INSERT INTO orders VALUES ('zq5-a', 6, 'new', 'six road')");
+    world.move_("orders --all").exits(0);
+    world.run(ERASE).exits(0);
+    assert_eq!(
+        [world.archived("SELECT note FROM line"), world.archived("SELECT address FROM orders WHERE id = 'zq5-a'")]
+            .concat(),
+        ["plain", "six road"]
+    );
+}
+
+#[test]
+fn the_audit_loses_keys_and_typed_values_and_still_shows_tampering() {
+    let world = World::new(Engine::Sqlite, SHOP);
+    world.move_("customer --where \"id IN (5, 6) AND email <> 'zq7@example.com'\" --with orders").exits(0);
+    world.run("erase store customer --where \"email = 'zq7@example.com'\" --yes").exits(0);
+    assert_eq!(traces(&world, "zq7"), [""; 0]);
+    world.run("audit --verify").exits(0);
+    world.catalog().execute("UPDATE audit SET rule = rule || ' OR false' WHERE entry = 1", []).unwrap();
+    world.run(ERASE).exits(0);
+    assert!(world.audit("--key 6")[0]["rule"].as_str().unwrap().contains("id IN (<erased>, 6)"));
+    world.run("audit --verify").exits(1).says("entry 1 was edited");
 }
 
 #[test]

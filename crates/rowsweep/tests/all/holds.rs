@@ -1,7 +1,7 @@
 //! Legal holds beat every job that deletes.
 
 use crate::support::policies::{CONTENT, MOVE};
-use crate::support::{Database, Engine, OLD_ORDERS, SHOP, Shelf, World, on_every_engine, wait_until};
+use crate::support::{Database, Engine, OLD_ORDERS, SHOP, Shelf, World, on_every_engine, sealing_trigger, wait_until};
 
 on_every_engine!(
     a_held_row_holds_its_family,
@@ -117,6 +117,12 @@ fn age_and_sql_obey(engine: Engine) {
         sql(&format!("SET DELETE CAPTURE {mode}; DELETE FROM items WHERE id < 30;")).exits(1).says("protects");
     }
     sql("DROP TABLE tag;").exits(1).says("legal hold");
+    sql("UPDATE _rowsweep_holds SET id = 'x';").exits(1).says("only `rowsweep hold`");
+    world.db.execute("CREATE TABLE cause (id int PRIMARY KEY); INSERT INTO cause VALUES (1), (2); ALTER TABLE tag ADD cause_id int REFERENCES cause (id) ON DELETE SET NULL; UPDATE tag SET cause_id = 1");
+    backend.execute("ALTER TABLE tag ADD cause_id int");
+    sql("DELETE FROM cause WHERE id = 1;").exits(1).says("protects");
+    world.db.execute(&sealing_trigger(engine, "cause", "old.id = 9").0);
+    sql("DELETE FROM cause WHERE id = 2;").exits(1).says("no DELETE trigger");
     sql("DELETE FROM items WHERE id = 80; INSERT INTO items VALUES (80, 8, 1);").exits(0);
     if engine != Engine::PostgresOrdinary {
         assert_eq!(
@@ -170,6 +176,7 @@ fn a_hold_lapses() {
     let world = World::new(Engine::Sqlite, SHOP);
     world.run("hold add DB orders --where 'id = 1' --reason r --until 2999-01-01").exits(0);
     world.move_(OLD_ORDERS).exits(0);
+    world.run("purge DB _rowsweep_holds --all --yes").exits(1).says("rowsweep's own");
     world.db.execute("UPDATE _rowsweep_holds SET record = replace(record, '2999', '2001')");
     assert_eq!(world.move_(OLD_ORDERS).exits(0).rows("deleted"), 3);
     world.run("hold list DB").exits(0).says("lapsed");
