@@ -1,6 +1,7 @@
 //! Test servers and benchmarks: `cargo xtask --help`.
 
 mod bench;
+mod dist;
 mod fuzz_api;
 
 use std::path::{Path, PathBuf};
@@ -28,9 +29,14 @@ enum Task {
     Test {
         /// Only the tests whose names contain one of these
         filters: Vec<String>,
+        /// The slow ones instead: Trino, and faults among several workers
+        #[arg(long)]
+        slow: bool,
     },
-    /// Check the lints and types of the Python scripts and the console's JavaScript
+    /// Check the Python scripts, the console's JavaScript, the workflows, and the dependencies' licences
     LintScripts,
+    /// Build the release archive and the Debian package, and try both
+    Dist,
     /// Send generated requests to the demo's API by schemathesis, and fail on any 5xx
     FuzzApi,
     /// Time rowsweep beside the ways that people do the same work by hand
@@ -42,17 +48,19 @@ fn main() -> Result<()> {
     std::env::set_current_dir(tools::workspace())?;
     let postgres = || cli.postgres.clone().map_or_else(PostgresServer::usual, Ok);
     match &cli.task {
-        Task::Test { filters } => test(&postgres()?, filters),
+        Task::Test { filters, slow } => test(&postgres()?, filters, *slow),
         Task::LintScripts => lint_scripts(),
+        Task::Dist => dist::run_all(),
         Task::FuzzApi => fuzz_api::run(),
         Task::Bench(options) => bench::run(options, &postgres()?),
     }
 }
 
-fn test(postgres: &Path, filters: &[String]) -> Result<()> {
+fn test(postgres: &Path, filters: &[String], slow: bool) -> Result<()> {
     let python = tools::python()?;
     tools::debian_program("pgbouncer", "pgbouncer")?;
     tools::conda("mailpit")?;
+    tools::conda("temporalio-cli")?;
     eprintln!("starting the servers");
     // Tests kill rowsweep, never the machine, so these servers have no need to reach the disk.
     let start_postgres =
@@ -75,12 +83,18 @@ fn test(postgres: &Path, filters: &[String]) -> Result<()> {
         ("AZURE", azure.address()),
     ];
     let mut tests = cargo(&["test", "--locked", "--workspace", "--no-fail-fast", "--", "--test-threads=4"]);
-    tests.args(filters).envs(addresses.map(|(server, address)| (format!("ROWSWEEP_TEST_{server}"), address)));
+    tests
+        .args(slow.then_some("--ignored"))
+        .args(filters)
+        .envs(addresses.map(|(server, address)| (format!("ROWSWEEP_TEST_{server}"), address)));
     tests.env("ROWSWEEP_TEST_CHROMEDRIVER", tools::debian_program("chromedriver", "chromium-driver")?);
     run(tests.env("ROWSWEEP_TEST_POSTGRES_BIN", postgres).env("ROWSWEEP_TEST_PYTHON", python))
 }
 
 fn lint_scripts() -> Result<()> {
+    run(&mut Command::new(tools::conda("actionlint")?.join("actionlint")))?;
+    run(Command::new(tools::conda("cargo-deny")?.join("cargo-deny"))
+        .args(["--locked", "--log-level", "error", "check", "licenses", "bans", "sources"]))?;
     let types = "--noEmit --strict --allowJs --target es2022 --module es2022";
     for (package, program, flags) in [("oxlint@0.16", "oxlint", "--deny-warnings"), ("typescript@5", "tsc", types)] {
         let (node, programs) = tools::npm(package)?;

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::calendar::MICROS_PER_DAY;
 use crate::rule::resolve_clock;
 use crate::{
-    Clock, Column, Condition, ContentPath, Error, JobSpec, Kind, Named, Result, Rows, Rule, Schema, Table, Value,
+    Clock, Column, Condition, ContentPath, Error, JobSpec, Kind, Named, Result, Rows, Rule, Schema, Slice, Table, Value,
 };
 
 #[derive(Debug, Clone, Default)]
@@ -28,6 +28,7 @@ pub struct DatasetSpec {
     /// This table first, if it owns files, and then any other that may name the same ones.
     pub owners: Vec<OwnerSpec>,
     pub disk: Option<DiskSpec>,
+    pub slice: Option<Slice>,
     /// Policies, by name, whose rows this job must leave to them.
     pub spared: Vec<(String, JobSpec)>,
     /// Policies, by name, that remove the files of a table's rows once those are gone.
@@ -115,6 +116,10 @@ impl DatasetSpec {
     /// Narrows a rule to the rows that the dataset's keys allow.
     pub fn narrow(&self, rule: &mut Rule, schema: &Schema, zone: &TimeZone) -> Result<()> {
         let table = rule.table.clone();
+        if let Some(slice) = &self.slice {
+            rule.also.push((slice.rows_of(&table), format!("its key is in range {}", slice.number + 1)));
+            rule.slice = Some(slice.clone());
+        }
         let completed =
             self.completed.as_ref().map(|by| resolve_clock(by, zone.clone(), schema, &table)).transpose()?;
         if let Some(completed) = completed.as_ref().filter(|_| self.only_completed) {

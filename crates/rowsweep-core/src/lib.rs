@@ -42,7 +42,7 @@ pub use report::{
 };
 pub use rows::{Checksum, Rows};
 pub use rows_builder::{ColumnBuilder, RowsBuilder};
-pub use rule::{Age, KeepLast, Rule, Unit, parse_instant, resolve_clock};
+pub use rule::{Age, KeepLast, Rule, Slice, Unit, parse_instant, resolve_clock};
 pub use schema::{
     Category, Column, Event, Firing, Index, Kind, Origin, Privileges, Relation, Schema, Table, TableName, Trigger,
 };

@@ -17,8 +17,12 @@ pub enum Status {
 }
 
 impl Status {
-    /// Those that the catalog records.
-    pub const RECORDED: [Self; 5] = [Self::Running, Self::Succeeded, Self::Partial, Self::Failed, Self::Cancelled];
+    pub const ALL: [Self; 6] =
+        [Self::Queued, Self::Running, Self::Succeeded, Self::Partial, Self::Failed, Self::Cancelled];
+
+    pub fn is_open(self) -> bool {
+        matches!(self, Self::Queued | Self::Running)
+    }
 
     pub fn name(self) -> &'static str {
         ["queued", "running", "succeeded", "partial", "failed", "cancelled"][self as usize]

@@ -60,6 +60,28 @@ pub struct KeepLast {
     pub per: Vec<Column>,
 }
 
+/// One of the ranges of a table's key, each of which has a job of its own.
+#[derive(Debug, Clone)]
+pub struct Slice {
+    pub number: u16,
+    pub after: Option<Key>,
+    pub up_to: Option<Key>,
+}
+
+impl Slice {
+    pub const MOST: u16 = 64;
+
+    pub fn rows_of(&self, table: &Table) -> Condition {
+        let after = self.after.clone().map(|key| Condition::After(table.locator.clone(), key));
+        Condition::All(
+            after
+                .into_iter()
+                .chain(self.up_to.clone().map(|key| Condition::UpTo(table.locator.clone(), key)))
+                .collect(),
+        )
+    }
+}
+
 #[derive(Debug, Clone)]
 pub struct Rule {
     /// The table that the user named.
@@ -72,6 +94,8 @@ pub struct Rule {
     pub keep_last: Option<KeepLast>,
     /// What a policy asks besides, each with its wording.
     pub also: Vec<(Condition, String)>,
+    /// It is among `also` too.
+    pub slice: Option<Slice>,
 }
 
 impl RuleSpec {
@@ -157,6 +181,7 @@ impl Rule {
             sql_reads_others: false,
             keep_last,
             also: Vec::new(),
+            slice: None,
         })
     }
 

@@ -30,6 +30,7 @@ pub use aging::{Mark, Need, Readiness, Side, Step, Twin, Veil};
 pub use console::{Answer, Console, Writes};
 pub use file_lock::FileLock;
 pub use location::parse_url;
+pub use postgres::plain::PlainPostgres;
 pub use query::{Lock, Query};
 pub use register::{Found, Register, Slot};
 pub use sample::SampleSize;
@@ -110,8 +111,8 @@ pub trait Database: Send + Sync {
 
     fn connect(&self) -> Result<Box<dyn Session>>;
 
-    /// Claims a table, or returns `None` if another job has.
-    fn lock_job(&self, table: &TableName) -> Result<Option<JobLock>>;
+    /// Claims a table, or one of its slices up to `Slice::MOST`. Returns `None` if another job has that, or any of it.
+    fn lock_job(&self, table: &TableName, slice: Option<u16>) -> Result<Option<JobLock>>;
 
     /// `replicas` are URLs, for an engine whose server does not know how far its replicas are.
     fn lag_meter(&self, replicas: &[String]) -> Result<Box<dyn LagMeter>>;

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use rowsweep_core::{Error, ErrorKind, Key, Result, Rows, TableName, Value};
+use rowsweep_core::{Error, ErrorKind, Key, Result, Rows, Slice, TableName, Value};
 use rowsweep_db::{Database, JobLock, Query, Session, Transaction};
 
 use crate::Control;
@@ -11,6 +11,7 @@ use crate::Control;
 const TABLE_PATIENCE: Duration = Duration::from_secs(30);
 /// A job that was just killed may take a moment to lose its lock.
 const JOB_PATIENCE: Duration = Duration::from_secs(2);
+const SETTLING_PATIENCE: Duration = Duration::from_secs(120);
 
 pub(crate) struct Connection<'a> {
     pub session: Box<dyn Session>,
@@ -69,9 +70,22 @@ impl<'a> Connection<'a> {
 }
 
 pub(crate) fn lock_job(database: &dyn Database, table: &TableName, control: &Control) -> Result<JobLock> {
-    let start = Instant::now();
-    while start.elapsed() < JOB_PATIENCE {
-        if let Some(lock) = database.lock_job(table)? {
+    lock_slice(database, table, None, control)
+}
+
+/// The slices of a table take turns to settle, by the lock of this one. So whoever has the turn knows that every other
+/// slice at work has settled what it found.
+pub(crate) const SETTLING: u16 = Slice::MOST;
+
+pub(crate) fn lock_slice(
+    database: &dyn Database,
+    table: &TableName,
+    slice: Option<u16>,
+    control: &Control,
+) -> Result<JobLock> {
+    let (start, patience) = (Instant::now(), if slice == Some(SETTLING) { SETTLING_PATIENCE } else { JOB_PATIENCE });
+    while start.elapsed() < patience {
+        if let Some(lock) = database.lock_job(table, slice)? {
             return Ok(lock);
         }
         control.sleep(Duration::from_millis(100))?;

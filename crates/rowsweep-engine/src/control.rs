@@ -12,13 +12,13 @@ use serde::{Deserialize, Serialize};
 pub struct Control {
     /// Set this to end the job cleanly, as cancelled.
     pub cancel: Arc<AtomicBool>,
-    /// That of whatever started the job, which ends it too.
-    cancel_all: Arc<AtomicBool>,
+    /// Those of whatever started the job, which end it too.
+    cancel_all: Vec<Arc<AtomicBool>>,
     done: AtomicU64,
     expected: AtomicU64,
     rows: AtomicU64,
     phase: Mutex<&'static str>,
-    announcements: Mutex<Vec<String>>,
+    announcements: Arc<Mutex<Vec<String>>>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -35,7 +35,12 @@ pub struct Progress {
 impl Control {
     /// The control of one job among several, all of which this one cancels.
     pub fn beneath(&self) -> Self {
-        Self { cancel_all: self.cancel.clone(), ..Self::default() }
+        Self { cancel_all: self.cancel_all.iter().chain([&self.cancel]).cloned().collect(), ..Self::default() }
+    }
+
+    /// As `beneath`, for a job whose log is this one's.
+    pub fn within(&self) -> Self {
+        Self { announcements: self.announcements.clone(), ..self.beneath() }
     }
 
     pub fn progress(&self) -> Progress {
@@ -70,7 +75,7 @@ impl Control {
 
     /// Fails once the job has been cancelled.
     pub fn check(&self) -> Result<()> {
-        match self.cancel.load(Ordering::Relaxed) || self.cancel_all.load(Ordering::Relaxed) {
+        match self.cancel_all.iter().chain([&self.cancel]).any(|flag| flag.load(Ordering::Relaxed)) {
             true => Err(Error::new(ErrorKind::Cancelled, "the job was cancelled")),
             false => Ok(()),
         }

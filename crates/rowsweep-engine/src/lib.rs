@@ -55,7 +55,7 @@ pub use expire::{Expiry, plan_expiry};
 pub use hold::{Holder, Placed};
 pub use inventory::{Inventory, TableInventory, inventory};
 pub use location::{medium, plain_database, store_exists};
-pub use plan::{Effort, Planned, plan};
+pub use plan::{Effort, Planned, plan, slice_ends};
 pub use restore::{Restoration, restore};
 pub use suggest::{AGES, Kin, Suggestion, suggest};
 pub use sweep::sweep;

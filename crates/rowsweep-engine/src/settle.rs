@@ -6,9 +6,9 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use rowsweep_core::{Result, Schema, Selection, TableName, Value};
+use rowsweep_core::{Result, Schema, Selection, Slice, TableName, Value};
 use rowsweep_db::{Database, Fate, Query, Session, Transaction};
-use rowsweep_store::{Batch, Doubt, PieceId, RowSet, State, Store, Stored};
+use rowsweep_store::{Batch, Doubt, PieceId, RowSet, Run, State, Store, Stored};
 
 use crate::connection::Connection;
 use crate::presence::{Counterpart, Presence, by_shape};
@@ -16,14 +16,23 @@ use crate::presence::{Counterpart, Presence, by_shape};
 /// Of a batch that was acknowledged, this many roots are enough to look for.
 const SAMPLE: usize = 256;
 
-/// Settles the runs that took rows of any of `tables`. The caller holds the job locks of the `locked` roots, and
-/// may be at work on some runs of its `own`.
+/// What the job that settles has for itself.
+#[derive(Clone, Copy)]
+pub(crate) struct Held<'a> {
+    /// Their job locks, or those of this slice of them.
+    pub roots: &'a [TableName],
+    pub slice: Option<u16>,
+    /// The runs that it is at work on.
+    pub runs: &'a [&'a str],
+}
+
+/// Settles the runs that took rows of any of `tables`.
 pub(crate) fn settle(
     database: &dyn Database,
     connection: &mut Connection,
     store: &Store,
     schema: &Schema,
-    (locked, own): (&[TableName], &[&str]),
+    held: Held,
     tables: &[TableName],
 ) -> Result<()> {
     fail::fail_point!("sabotage-skip-settle", |_| Ok(()));
@@ -32,12 +41,33 @@ pub(crate) fn settle(
     let runs = state.runs.values().filter(|run| state.shapes_of(run).any(|shape| touches(&shape.table)));
     for root in runs.map(|run| &run.root).collect::<BTreeSet<_>>() {
         // A job that is still running settles for itself.
-        let lock = if locked.contains(root) { None } else { database.lock_job(root)? };
-        if locked.contains(root) || lock.is_some() {
-            settle_root(connection, store, schema, root, own)?;
+        if held.roots.contains(root) {
+            settle_root(
+                connection,
+                store,
+                schema,
+                root,
+                held.runs,
+                &slices_at_work(database, store, root, held.slice)?,
+            )?;
+        } else if let Some(_lock) = database.lock_job(root, None)? {
+            settle_root(connection, store, schema, root, held.runs, &[])?;
         }
     }
     Ok(())
+}
+
+/// The slices of a root, other than our `own`, whose jobs may be alive. One with no open run may log it at any moment.
+fn slices_at_work(database: &dyn Database, store: &Store, root: &TableName, own: Option<u16>) -> Result<Vec<u16>> {
+    let (state, mut at_work) = (store.fresh_state()?, Vec::new());
+    let open: BTreeSet<u16> =
+        state.runs.values().filter(|run| run.root == *root && run.end.is_none()).filter_map(|run| run.slice).collect();
+    for slice in (0..Slice::MOST).filter(|&slice| own.is_some_and(|own| own != slice)) {
+        if !open.contains(&slice) || database.lock_job(root, Some(slice))?.is_none() {
+            at_work.push(slice);
+        }
+    }
+    Ok(at_work)
 }
 
 fn settle_root(
@@ -46,9 +76,14 @@ fn settle_root(
     schema: &Schema,
     root: &TableName,
     own: &[&str],
+    at_work: &[u16],
 ) -> Result<()> {
+    let is_ours_to_settle =
+        |run: &Run| run.root == *root && (run.end.is_some() || run.slice.is_none_or(|slice| !at_work.contains(&slice)));
     // The log is closed to an interrupted run before its batches are awaited, in case its process is still alive.
-    for run in store.fresh_state()?.runs.values().filter(|run| run.root == *root && !own.contains(&run.id.as_str())) {
+    for run in
+        store.fresh_state()?.runs.values().filter(|run| is_ours_to_settle(run) && !own.contains(&run.id.as_str()))
+    {
         if run.end.is_none() {
             store.end_interrupted(&run.id)?;
         }
@@ -57,7 +92,7 @@ fn settle_root(
         }
     }
     let state = store.state();
-    let batches = || state.batches.iter().rev().filter(|(id, _)| state.run_of(**id).root == *root);
+    let batches = || state.batches.iter().rev().filter(|(id, _)| is_ours_to_settle(state.run_of(**id)));
     let in_doubt = |doubt: Doubt| batches().filter(move |(_, batch)| batch.doubt == Some(doubt)).map(|(id, _)| *id);
     let open_roots = in_doubt(Doubt::Commit)
         .chain(in_doubt(Doubt::Restore))

@@ -40,6 +40,8 @@ pub enum Work {
 pub struct Order {
     pub work: Work,
     pub policy: Option<String>,
+    /// That of a queued job, whose place it takes.
+    pub id: Option<String>,
 }
 
 /// What a job would do.
@@ -115,6 +117,12 @@ pub(crate) struct Preparing<'a> {
     pub is_dry_run: bool,
 }
 
+impl From<Work> for Order {
+    fn from(work: Work) -> Self {
+        Self { work, policy: None, id: None }
+    }
+}
+
 impl Order {
     /// The job, as far as it is known before anything has been opened.
     pub fn job(&self) -> Job {
@@ -128,7 +136,10 @@ impl Order {
             Work::Prune { .. } => ("content", "prune"),
             Work::Transfer { spec, .. } => (spec.tables.first().map_or("", |first| &first.table), spec.action()),
         };
-        Job { policy: self.policy.clone(), ..engine::new_job(self.policy.as_deref().unwrap_or(flow), action, None) }
+        Job {
+            policy: self.policy.clone(),
+            ..engine::new_job(self.policy.as_deref().unwrap_or(flow), action, self.id.clone())
+        }
     }
 
     /// Fills in `job` as it learns more, so that even a refusal says what it was about.

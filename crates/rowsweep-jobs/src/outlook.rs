@@ -6,6 +6,9 @@ use serde::Serialize;
 use crate::config::{Checked, Config, PolicyAction, References};
 use crate::{Cycle, Policy, Preview, Runner};
 
+/// Of a policy's databases. The rows of the rest are estimated.
+const MOST_PLANNED: usize = 20;
+
 #[derive(Debug, Clone, Serialize)]
 pub struct Outlook {
     pub policy: String,
@@ -39,9 +42,15 @@ impl Runner<'_> {
             }
             Ok(())
         };
-        let planned = Cycle::new(config, policy)
-            .orders()
-            .and_then(|orders| orders.iter().try_for_each(|order| self.preview(order, &mut count)));
+        let (cycle, tenants) = (Cycle::new(config, policy), config.tenants(policy));
+        let sampled = Vec::from_iter(tenants.iter().step_by(tenants.len().div_ceil(MOST_PLANNED)));
+        let planned = sampled.iter().try_for_each(|tenant| {
+            cycle.orders(**tenant)?.iter().try_for_each(|order| self.preview(order, &mut count))
+        });
+        if sampled.len() < tenants.len() {
+            [due, rows] =
+                [due, rows].map(|own| Count::estimate(own.rows as f64 * tenants.len() as f64 / sampled.len() as f64));
+        }
         let outlook = Outlook {
             policy: policy.name.clone(),
             action: policy.action,
@@ -67,7 +76,15 @@ impl Runner<'_> {
         let outlook = |policy: &Policy| {
             let (outlook, planned) = self.outlook(config, policy);
             let written = |config: &Config, policy, all| {
-                config.resolve(policy, all, References::Keep).map(|work| format!("{work:?}")).ok()
+                format!(
+                    "{:?}",
+                    Vec::from_iter(
+                        config
+                            .tenants(policy)
+                            .into_iter()
+                            .map(|tenant| config.resolve(policy, tenant, all, References::Keep).ok())
+                    )
+                )
             };
             let is_as_it_was = || {
                 earlier.iter().any(|old| {

@@ -92,7 +92,8 @@ impl<'a> Runner<'a> {
         let save_progress = || {
             catalog.save_job(&JobRecord { report: tally.report_so_far(), progress: Some(control.progress()), attempts })
         };
-        catalog.take_cancellation(&job.id)?;
+        // One that was meant for an earlier attempt does not count, unlike one for the queued job.
+        control.cancel.fetch_or(catalog.take_cancellation(&job.id)? && attempts == 1, Ordering::Relaxed);
         save_progress()?;
         (self.started)(job);
         let (running, ended) = mpsc::channel::<()>();

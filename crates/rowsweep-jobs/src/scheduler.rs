@@ -13,10 +13,12 @@ use serde_json::{Value, json};
 
 use crate::catalog::Turns;
 use crate::config::{Config, References};
-use crate::{Catalog, Cycle, JobQuery, Origin, Policy, Runner, report, tell_of_dead_jobs};
+use crate::{Catalog, Cycle, Fleet, JobQuery, Origin, Policy, Runner, report, tell_of_dead_jobs};
 
 const TICK: Duration = Duration::from_millis(250);
 const MOST_AT_ONCE: usize = 4;
+/// With a fleet, it only waits for them.
+const MOST_DISPATCHED: usize = 64;
 /// After the catalog has failed.
 const PAUSE: Duration = Duration::from_secs(5);
 
@@ -57,14 +59,13 @@ pub fn standings(catalog: &Catalog) -> Result<Vec<Standing>> {
 pub struct Scheduler<'a> {
     pub catalog: &'a Catalog,
     pub filter: RowFilter,
+    pub fleet: Option<&'a dyn Fleet>,
     /// Cancelling this ends the scheduler, and its jobs.
     pub stop: &'a Control,
     pub log: &'a (dyn Fn(&str) + Sync),
 }
 
 struct Running<'scope> {
-    /// Policies on one table take turns.
-    table: (Option<String>, Option<String>),
     control: Arc<Control>,
     thread: ScopedJoinHandle<'scope, ()>,
 }
@@ -103,21 +104,30 @@ impl Scheduler<'_> {
     ) -> Result<()> {
         let (config, now) = (self.catalog.config()?, Timestamp::now());
         let is_due = |policy: &Policy, turns: &Turns| {
-            turns.get(&policy.name).is_some_and(|&(since, last)| {
-                policy.timing().is_ok_and(|timing| timing.next(since, last, now) == Some(now))
-            })
+            let is_time =
+                |&(since, last): &_| policy.timing().is_ok_and(|timing| timing.next(since, last, now) == Some(now));
+            // The server that was waiting for it may be gone.
+            let is_dispatched = || self.fleet.is_some() && self.catalog.is_dispatched(&policy.name).unwrap_or(false);
+            turns.get(&policy.name).is_some_and(is_time) || is_dispatched()
         };
         let (turns, mut due) = (self.catalog.turns()?, config.all_policies()?);
         due.retain(|policy| is_due(policy, &turns));
         // Whichever has waited longest goes first, so that one that is always due starves no other.
         due.sort_by_key(|policy| turns[&policy.name].1);
         for policy in due {
-            let database =
-                policy.settings.database.as_ref().and_then(|name| config.database_at(name, References::Keep).ok());
-            let table = (database, policy.settings.table.clone());
-            if running.len() >= MOST_AT_ONCE || running.iter().any(|other| other.table == table) {
-                continue;
+            if running.len() >= if self.fleet.is_some() { MOST_DISPATCHED } else { MOST_AT_ONCE } {
+                break;
             }
+            // Policies on one table take turns.
+            let databases = config
+                .databases_of(&policy.settings)
+                .into_iter()
+                .map(|name| config.database_at(name, References::Keep).ok());
+            let Some(table) =
+                self.catalog.claim(&format!("table {:?} {:?}", Vec::from_iter(databases), policy.settings.table))?
+            else {
+                continue;
+            };
             // Another scheduler may have run it between our looking and our claim.
             let Some(claim) = self.catalog.claim_policy(&policy.name)? else { continue };
             if is_due(&policy, &self.catalog.turns()?) {
@@ -125,9 +135,9 @@ impl Scheduler<'_> {
                 let (config, own_control) = (config.clone(), control.clone());
                 let thread = scope.spawn(move || {
                     self.take_turn(&config, &policy, &own_control, now);
-                    drop(claim);
+                    drop((claim, table));
                 });
-                running.push(Running { table, control, thread });
+                running.push(Running { control, thread });
             }
         }
         Ok(())
@@ -136,6 +146,7 @@ impl Scheduler<'_> {
     fn take_turn(&self, config: &Config, policy: &Policy, control: &Control, began: Timestamp) {
         let cycle = Cycle {
             deadline: policy.timing().ok().and_then(|timing| timing.deadline(began)),
+            fleet: self.fleet,
             ..Cycle::new(config, policy)
         };
         cycle.run_claimed(

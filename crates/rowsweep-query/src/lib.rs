@@ -7,6 +7,7 @@ mod output;
 mod scan;
 mod statement;
 mod table;
+mod trino;
 
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -28,6 +29,7 @@ use rowsweep_store::{PieceId, RowSet, Search, State, Store, Subset, UNKNOWN_COLU
 
 pub use self::output::Format;
 use self::table::Archive;
+pub use self::trino::query_on_trino;
 
 const CHECK_EVERY: Duration = Duration::from_millis(50);
 /// Planning recurses over expressions.
@@ -45,15 +47,7 @@ pub struct Query<'a> {
 /// Writes the result to `out` as it comes, and returns how many rows it had.
 pub fn query(store: &Arc<Store>, query: &Query, out: &mut (dyn Write + Send)) -> Result<u64> {
     let archive = Archive::new(store, &store.state(), None)?;
-    let (mut out, mut writer, mut rows) = (Some(out), None, 0);
-    execute(&archive, query.sql, query.most_memory, query.check, &mut |batch| {
-        if let Some(out) = out.take() {
-            writer = Some(output::writer(query.format, &batch.schema(), out)?);
-        }
-        rows += batch.num_rows() as u64;
-        writer.iter_mut().try_for_each(|writer| writer.write(&batch))
-    })?;
-    writer.map_or(Ok(()), |writer| writer.finish()).map(|()| rows)
+    output::write_all(query.format, out, |write| execute(&archive, query.sql, query.most_memory, query.check, write))
 }
 
 /// The search of a `rowsweep_store::RowFilter`.
@@ -82,7 +76,7 @@ fn execute(
     check: &(dyn Fn() -> Result<()> + Sync),
     receive: &mut (dyn FnMut(RecordBatch) -> Result<()> + Send),
 ) -> Result<()> {
-    let mut run = || {
+    with_deep_stack(|| {
         let (context, statement) = (context(archive, most_memory)?, statement::parse(sql, archive)?);
         archive.register(&context, &statement)?;
         let runtime =
@@ -90,9 +84,12 @@ fn execute(
         let outcome = runtime.block_on(stream(&context, statement, check, receive));
         runtime.shutdown_background();
         outcome
-    };
+    })
+}
+
+fn with_deep_stack<T: Send>(run: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     std::thread::scope(|scope| {
-        let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, &mut run)?;
+        let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, run)?;
         thread.join().unwrap_or_else(|_| Err(Error::refused("the query engine could not run this query")))
     })
 }

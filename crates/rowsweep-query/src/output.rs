@@ -34,7 +34,7 @@ pub enum Format {
 
 type Out<'a> = &'a mut (dyn Write + Send);
 
-pub(crate) trait Writer: Send {
+trait Writer: Send {
     fn write(&mut self, batch: &RecordBatch) -> Result<()>;
 
     fn finish(self: Box<Self>) -> Result<()>;
@@ -44,7 +44,24 @@ fn unwritable(error: impl std::fmt::Display) -> Error {
     Error::refused(format!("could not write the result: {error}"))
 }
 
-pub(crate) fn writer<'a>(format: Format, schema: &SchemaRef, out: Out<'a>) -> Result<Box<dyn Writer + 'a>> {
+/// Writes the batches that `produce` hands over, and returns how many rows they had.
+pub(crate) fn write_all(
+    format: Format,
+    out: Out,
+    produce: impl FnOnce(&mut (dyn FnMut(RecordBatch) -> Result<()> + Send)) -> Result<()>,
+) -> Result<u64> {
+    let (mut out, mut started, mut rows) = (Some(out), None, 0);
+    produce(&mut |batch| {
+        if let Some(out) = out.take() {
+            started = Some(writer(format, &batch.schema(), out)?);
+        }
+        rows += batch.num_rows() as u64;
+        started.iter_mut().try_for_each(|writer| writer.write(&batch))
+    })?;
+    started.map_or(Ok(()), |writer| writer.finish()).map(|()| rows)
+}
+
+fn writer<'a>(format: Format, schema: &SchemaRef, out: Out<'a>) -> Result<Box<dyn Writer + 'a>> {
     let names = schema.fields().iter().map(|field| field.name());
     Ok(match format {
         Format::Table => {

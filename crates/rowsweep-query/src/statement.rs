@@ -47,7 +47,24 @@ fn tokens(sql: &str) -> Result<Vec<TokenWithSpan>> {
 }
 
 pub(crate) fn parse(sql: &str, archive: &Archive) -> Result<Statement> {
-    let mut tokens = tokens(sql)?;
+    parse_tokens(tokens(sql)?, archive)
+}
+
+/// Trino puts NULL last in either direction, where the embedded engine takes it for the greatest value.
+pub(crate) fn parse_for_trino(sql: &str, archive: &Archive) -> Result<Statement> {
+    let (mut own, mut all) = (tokens(sql)?, Vec::new());
+    own.retain(|token| !matches!(token.token, Token::Whitespace(_)));
+    let is = |at: usize, keyword| matches!(own.get(at).map(|own| &own.token), Some(Token::Word(word)) if word.keyword == keyword);
+    for (at, token) in own.iter().enumerate() {
+        all.push(token.clone());
+        if at > 0 && is(at, Keyword::DESC) && !is(at + 1, Keyword::NULLS) {
+            all.extend(["NULLS", "FIRST"].map(|word| TokenWithSpan::wrap(Token::make_keyword(word))));
+        }
+    }
+    parse_tokens(all, archive)
+}
+
+fn parse_tokens(mut tokens: Vec<TokenWithSpan>, archive: &Archive) -> Result<Statement> {
     let first_word =
         tokens.iter().find_map(|token| if let Token::Word(word) = &token.token { Some(word.keyword) } else { None });
     // DataFusion's own ways to name a file don't parse here, which would be a puzzling answer.

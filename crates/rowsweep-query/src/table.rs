@@ -34,7 +34,7 @@ pub(crate) const ROW: &str = "_rowsweep_row";
 /// A store as of one moment.
 pub(crate) struct Archive {
     pub store: Arc<Store>,
-    state: Arc<State>,
+    pub state: Arc<State>,
     pub shown: Subset,
     pub schema: Schema,
     /// The table that also has [`PIECE`] and [`ROW`].
@@ -63,8 +63,8 @@ impl Archive {
         TableReference::partial(table.schema.as_deref().unwrap_or("public"), table.name.as_str())
     }
 
-    /// Registers the tables that a statement names, or all for one that lists them.
-    pub fn register(self: &Arc<Self>, context: &SessionContext, statement: &Statement) -> Result<()> {
+    /// The tables that a statement names, or all for one that lists them, and whether it does.
+    pub fn named_by(&self, context: &SessionContext, statement: &Statement) -> Result<(Vec<Arc<Table>>, bool)> {
         let named = context.state().resolve_table_references(statement).map_err(explained)?;
         let lists_tables = named.iter().any(|name| name.schema() == Some("information_schema"));
         let is = |name: &TableReference, table: &Table| {
@@ -80,8 +80,19 @@ impl Archive {
                 near.map_or("SHOW TABLES lists them.".to_owned(), |near| format!("Did you mean {}?", near.name)),
             ));
         }
-        for table in self.schema.tables.iter().filter(|table| lists_tables || named.iter().any(|name| is(name, table)))
-        {
+        Ok((
+            self.schema
+                .tables
+                .iter()
+                .filter(|table| lists_tables || named.iter().any(|name| is(name, table)))
+                .cloned()
+                .collect(),
+            lists_tables,
+        ))
+    }
+
+    pub fn register(self: &Arc<Self>, context: &SessionContext, statement: &Statement) -> Result<()> {
+        for table in &self.named_by(context, statement)?.0 {
             let reference = self.reference(&table.name);
             for (catalog, schema) in context.catalog("store").iter().zip(reference.schema()) {
                 if catalog.schema(schema).is_none() {
@@ -114,7 +125,7 @@ pub(crate) fn field_of(stored: &Stored, name: &str) -> Option<usize> {
 }
 
 impl ArchivedTable {
-    fn new(archive: &Arc<Archive>, table: &Table) -> Result<Self> {
+    pub fn new(archive: &Arc<Archive>, table: &Table) -> Result<Self> {
         let (pieces, mut fields) = (archive.pieces_of(&table.name), Vec::new());
         for column in &table.columns {
             let data_type = common_type(&archive.store, &pieces, column, archive.schema.types_bind)?;

@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicU64;
 
 use rowsweep_core::Result;
 use rowsweep_engine::Control;
-use rowsweep_jobs::Catalog;
+use rowsweep_jobs::{Catalog, Fleet};
 use rowsweep_store::{RowFilter, Store};
 use tokio::sync::Semaphore;
 
@@ -35,6 +35,7 @@ pub(crate) struct App {
     /// For requests only. Jobs have connections of their own, so that no page waits for their writes.
     pub catalog: Catalog,
     pub engine: QueryEngine,
+    pub fleet: Option<Box<dyn Fleet>>,
     pub log: Log,
     /// Cancelling it ends the server and its jobs.
     pub stop: Arc<Control>,

@@ -17,7 +17,7 @@ use axum::routing::{MethodFilter, get, on};
 use axum_server::tls_rustls::RustlsConfig;
 use rowsweep_core::{Error, Result};
 use rowsweep_engine::Control;
-use rowsweep_jobs::{Catalog, Credential, Role, Scheduler, User};
+use rowsweep_jobs::{Catalog, Credential, Fleet, Role, Scheduler, User};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use serde_json::json;
@@ -57,6 +57,8 @@ pub struct Options {
     /// An admin's bearer token.
     pub token: Option<String>,
 
+    /// Where policies run, if not here.
+    pub fleet: Option<Box<dyn Fleet>>,
     pub engine: QueryEngine,
     pub log: Log,
 }
@@ -122,6 +124,7 @@ impl Server {
         let app = App {
             catalog,
             engine: options.engine,
+            fleet: options.fleet,
             log: options.log,
             stop,
             gate: Gate::new(
@@ -180,12 +183,14 @@ impl Server {
             Scheduler {
                 catalog: &scheduled,
                 filter: app.engine.filter,
+                fleet: app.fleet.as_deref(),
                 stop: &app.stop,
                 log: &|line| app.log.line(line),
             }
             .run();
         });
-        runtime.shutdown_background();
+        // Otherwise one of its threads could be left to drop the catalog, whose own runtime forbids that.
+        runtime.shutdown_timeout(TICK);
         app.launcher.wait_for_all();
         app.log.line("the server has stopped");
         Ok(())

@@ -58,7 +58,7 @@ impl Call {
     pub fn preview(&self, work: Work) -> Answer<Report> {
         let (control, mut found) = (self.app.stop.beneath(), None);
         Runner { filter: self.app.engine.filter, ..Runner::new(&control) }.preview(
-            &Order { work, policy: None },
+            &Order::from(work),
             &mut |preview| {
                 if let Preview::Transfer(_, report) | Preview::Removal(_, report) = preview {
                     found = Some(report.clone());
@@ -146,11 +146,16 @@ fn attend(
         });
         let _running = running;
         match task {
-            Task::Policy { config, policy, force_cleanup } => Cycle { force_cleanup, ..Cycle::new(&config, &policy) }
-                .run(runner, catalog, Effort::Glance, &mut |_| Ok(()), &mut ended),
-            Task::Work(work) => {
-                ended(runner.run(catalog, &Order { work: *work, policy: None }, Effort::Glance, &mut |_| Ok(())))
+            Task::Policy { config, policy, force_cleanup } => {
+                Cycle { force_cleanup, fleet: app.fleet.as_deref(), ..Cycle::new(&config, &policy) }.run(
+                    runner,
+                    catalog,
+                    Effort::Glance,
+                    &mut |_| Ok(()),
+                    &mut ended,
+                )
             }
+            Task::Work(work) => ended(runner.run(catalog, &Order::from(*work), Effort::Glance, &mut |_| Ok(()))),
             Task::Verify { name, store } => {
                 let tally = runner.tally(Job { store: Some(name.clone()), ..new_job(&name, "verify", None) });
                 ended(

@@ -34,7 +34,7 @@ pub(crate) fn metrics(call: &Call) -> Answer {
     let jobs = |status: Status| {
         (status.name(), totals.iter().find(|total| total.status == status.name()).map_or(0, |total| total.jobs))
     };
-    gauges("jobs", "Jobs in the catalog", "status", Status::RECORDED.map(jobs).to_vec());
+    gauges("jobs", "Jobs in the catalog", "status", Status::ALL.map(jobs).to_vec());
     let rows = vec![
         ("archived", totals.iter().map(|total| total.archived).sum()),
         ("deleted", totals.iter().map(|total| total.deleted).sum()),

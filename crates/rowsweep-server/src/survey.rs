@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -17,6 +17,8 @@ use crate::call::{Answer, Call};
 const STALE_AFTER: Duration = Duration::from_secs(60);
 /// However often jobs end.
 const LEAST_APART: Duration = Duration::from_secs(1);
+/// A thousand tenants must not all be connected to at once.
+const AT_ONCE: usize = 8;
 
 struct Found<T> {
     value: Option<Result<Arc<T>>>,
@@ -38,6 +40,8 @@ impl<T> Default for Survey<T> {
 pub(crate) struct Surveys {
     databases: Survey<Inventory>,
     stores: Survey<Option<Summary>>,
+    turns: [Mutex<()>; AT_ONCE],
+    started: AtomicUsize,
 }
 
 pub(crate) trait Subject: Sized + Send + Sync + 'static {
@@ -99,6 +103,7 @@ impl Call {
             found.is_under_way = true;
             std::thread::spawn(move || {
                 std::thread::sleep(pause);
+                let _turn = app.surveys.turns[app.surveys.started.fetch_add(1, Ordering::Relaxed) % AT_ONCE].lock();
                 let value = Some(T::look(&app, &location).map(Arc::new));
                 T::survey(&app)
                     .0

@@ -283,6 +283,16 @@ impl State {
         owned.fold((0, 0), |(files, bytes), manifest| (files + manifest.files, bytes + manifest.file_bytes))
     }
 
+    /// No other store has the same.
+    pub fn id(&self) -> &str {
+        &self.store_id
+    }
+
+    /// Whether other programs see in a table's folder what the log says.
+    pub fn is_published(&self, folder: &str) -> bool {
+        !self.untidy_folders.contains_key(folder)
+    }
+
     pub fn run_of(&self, batch: u64) -> &Run {
         &self.runs[&self.batches[&batch].run]
     }

@@ -9,6 +9,7 @@ use rowsweep_core::{
 
 use crate::commands::holds::HoldCommand;
 use crate::commands::serve::{LISTEN, Serve};
+use crate::commands::temporal::Worker;
 use crate::commands::users::UserCommand;
 
 const OVERVIEW: &str = "\
@@ -47,8 +48,8 @@ pub struct Manner {
     /// Show what would happen, and change nothing
     #[arg(long, global = true)]
     pub dry_run: bool,
-    /// The SQLite file with the policies, the jobs and the audit [default: ~/.local/state/rowsweep/catalog.db]
-    #[arg(long, global = true, value_name = "PATH", env = "ROWSWEEP_CATALOG", hide_env_values = true)]
+    /// The SQLite file, or the postgresql:// URL, with the policies, the jobs and the audit [default: ~/.local/state/rowsweep/catalog.db]
+    #[arg(long, global = true, value_name = "PATH_OR_URL", env = "ROWSWEEP_CATALOG", hide_env_values = true)]
     pub catalog: Option<String>,
 }
 
@@ -257,6 +258,11 @@ Without --by, the age is the time since a row was archived. --where is in the SQ
         after_help = "Examples:\n  rowsweep serve\n  rowsweep serve --listen 0.0.0.0:7420 --tls-cert cert.pem --tls-key key.pem"
     )]
     Serve(Serve),
+    /// Run the jobs that `serve --temporal` hands out, until stopped
+    #[command(
+        after_help = "Examples:\n  rowsweep worker --temporal temporal:7233 --catalog postgresql://rowsweep@db/catalog --jobs 4"
+    )]
+    Worker(Worker),
     /// Manage who may use the console and the API
     #[command(
         subcommand,
@@ -292,6 +298,9 @@ Without --by, the age is the time since a row was archived. --where is in the SQ
         after_help = "Examples:\n  rowsweep completions bash > ~/.local/share/bash-completion/completions/rowsweep"
     )]
     Completions { shell: clap_complete::Shell },
+    /// Write a man page for each command
+    #[command(after_help = "Examples:\n  rowsweep man-pages ~/.local/share/man/man1")]
+    ManPages { folder: PathBuf },
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -325,6 +334,9 @@ pub struct Query {
     /// Past this, sorts and aggregates use temporary files
     #[arg(long, value_name = "SIZE", default_value = "2GB")]
     pub max_memory: ByteSize,
+    /// Run it on this Trino server: https://user@host:port/CATALOG
+    #[arg(long, value_name = "URL", env = "ROWSWEEP_ENGINE", hide_env_values = true)]
+    pub engine: Option<String>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]

@@ -1,7 +1,6 @@
 //! The person at the terminal: results on standard output, and progress and questions on standard error.
 
 use std::io::{self, IsTerminal, Write};
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -15,6 +14,7 @@ use rowsweep_core::{Error, ErrorKind, Result};
 use rowsweep_engine::Control;
 use rowsweep_jobs::Catalog;
 use rowsweep_jobs::config::Config;
+use rowsweep_server::Log;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
 
@@ -58,35 +58,41 @@ impl Terminal {
         Self { manner, control: self.control.clone(), asking: self.asking.clone(), bar: Mutex::new(self.bar()) }
     }
 
+    /// For a process that runs until it is stopped.
+    pub fn log(&self) -> Log {
+        Log { is_json: self.manner.json || !io::stderr().is_terminal() }
+    }
+
     fn bar(&self) -> ProgressBar {
         self.bar.lock().clone()
     }
 
-    fn catalog_path(&self) -> Result<PathBuf> {
+    fn catalog_location(&self) -> Result<String> {
         Catalog::locate(self.manner.catalog.as_deref().filter(|location| !location.is_empty()))
     }
 
     /// The catalog, which is created if need be.
     pub fn catalog(&self) -> Result<Catalog> {
-        Catalog::open(&self.catalog_path()?)
+        Catalog::open(&self.catalog_location()?)
     }
 
     pub fn existing_catalog(&self) -> Result<Option<Catalog>> {
-        self.catalog_path()?.exists().then(|| self.catalog()).transpose()
+        Catalog::open_existing(&self.catalog_location()?)
     }
 
     /// The policy file that was last applied, which is empty if there is no catalog.
     pub fn config(&self) -> Result<Config> {
-        self.catalog_path()
+        self.catalog_location()
             .map_or(Ok(None), |_| self.existing_catalog())?
             .map_or(Ok(Config::default()), |catalog| catalog.config())
     }
 
     /// For questions to which an empty catalog would give a misleading answer.
     pub fn required_catalog(&self) -> Result<Catalog> {
-        let path = self.catalog_path()?;
+        let location = self.catalog_location()?;
+        let place = if location.contains("://") { "that URL" } else { &location };
         self.existing_catalog()?.ok_or_else(|| {
-            Error::refused(format!("there is no catalog at {}", path.display()))
+            Error::refused(format!("there is no catalog at {place}"))
                 .remedy("The first job creates it. If yours used another, name that by --catalog.")
         })
     }

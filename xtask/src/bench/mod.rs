@@ -12,6 +12,7 @@ mod on_replication;
 mod on_runs;
 mod on_snapshot;
 mod on_sqlite;
+mod on_temporal;
 mod process;
 mod tpch;
 
@@ -41,6 +42,8 @@ enum Part {
     Snapshot,
     /// The console's pages, with a full catalog and a sweep running
     Console,
+    /// Policies on Temporal, beside one machine
+    Temporal,
 }
 
 #[derive(Args)]
@@ -88,6 +91,9 @@ pub fn run(options: &Options, postgres: &Path) -> Result<()> {
     }
     if wanted(Part::Console) {
         on_console::run()?;
+    }
+    if wanted(Part::Temporal) {
+        on_temporal::run(options, postgres)?;
     }
     if wanted(Part::Mariadb) {
         on_mariadb::run(options)?;

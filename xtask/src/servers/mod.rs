@@ -7,6 +7,8 @@ mod object_stores;
 mod pgbouncer;
 mod postgres;
 mod replication;
+mod temporal;
+mod trino;
 
 use std::fs::File;
 use std::net::{TcpListener, TcpStream};
@@ -24,6 +26,8 @@ pub use self::mysql::{Flavor, MySqlServer};
 pub use self::object_stores::{ObjectServer, azure_variables, s3_variables};
 pub use self::pgbouncer::PgBouncer;
 pub use self::postgres::PostgresServer;
+pub use self::temporal::TemporalServer;
+pub use self::trino::TrinoServer;
 use crate::tools::is_root;
 
 /// Some servers refuse to run as root.

@@ -18,7 +18,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rowsweep_core::{Column, Error, Identity, Kind, Relation, Result, Selection, Table, TableName, Value};
+use rowsweep_core::{Column, Error, Identity, Kind, Relation, Result, Selection, Slice, Table, TableName, Value};
 use sqlparser::dialect::MySqlDialect;
 
 use self::dialect::{backquoted, qualified, string};
@@ -177,10 +177,17 @@ impl Database for MySql {
         }
     }
 
-    fn lock_job(&self, table: &TableName) -> Result<Option<JobLock>> {
-        let (server, name) = (self.server.clone(), self.server.lock_name("job", table));
-        let take =
-            format!("SET wait_timeout = 15; SELECT IF(IS_USED_LOCK({name}) = CONNECTION_ID(), 1, GET_LOCK({name}, 0))");
+    fn lock_job(&self, table: &TableName, slice: Option<u16>) -> Result<Option<JobLock>> {
+        let name = |slice: Option<u16>| {
+            self.server.lock_name(&slice.map_or("job".to_owned(), |slice| format!("slice {slice}")), table)
+        };
+        // No lock can be shared, so each side takes its own, and then looks for the other's.
+        let rivals = if slice.is_some() { vec![None] } else { (0..=Slice::MOST).map(Some).collect() };
+        let are_free: String = rivals.into_iter().map(|rival| format!(" AND IS_FREE_LOCK({})", name(rival))).collect();
+        let (server, own) = (self.server.clone(), name(slice));
+        let take = format!(
+            "SET wait_timeout = 15; SELECT IF(IS_USED_LOCK({own}) = CONNECTION_ID(), 1, GET_LOCK({own}, 0){are_free})"
+        );
         heartbeat::hold(move || Link::connect(&server.target), move |link| Ok(link.texts(&take)? == [["1"]]))
     }
 

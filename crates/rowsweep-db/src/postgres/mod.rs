@@ -10,6 +10,7 @@ mod lag;
 mod link;
 mod observers;
 mod partition;
+pub(crate) mod plain;
 mod readiness;
 mod register;
 mod session;
@@ -161,12 +162,16 @@ impl Database for Postgres {
         if is_wide_number { "numeric".to_owned() } else { self.storage(column.kind).0 }
     }
 
-    fn lock_job(&self, table: &TableName) -> Result<Option<JobLock>> {
+    fn lock_job(&self, table: &TableName, slice: Option<u16>) -> Result<Option<JobLock>> {
+        let whole = lock_number("job", table);
+        let locks = slice.map_or(format!("pg_try_advisory_xact_lock({whole})"), |slice| {
+            format!(
+                "pg_try_advisory_xact_lock_shared({whole}) AND pg_try_advisory_xact_lock({})",
+                lock_number(&format!("slice {slice}"), table)
+            )
+        });
         // The lock belongs to a transaction, since a pooler shares sessions. Being renewed, that never looks stuck.
-        let take = format!(
-            "COMMIT; BEGIN ISOLATION LEVEL READ COMMITTED; {FROZEN_CLIENT_LIMITS} SELECT pg_try_advisory_xact_lock({})",
-            lock_number("job", table)
-        );
+        let take = format!("COMMIT; BEGIN ISOLATION LEVEL READ COMMITTED; {FROZEN_CLIENT_LIMITS} SELECT {locks}");
         let target = self.target.clone();
         heartbeat::hold(
             move || Link::connect(&target).and_then(|link| link.run("BEGIN").map(|()| link)),

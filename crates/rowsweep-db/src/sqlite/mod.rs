@@ -152,7 +152,8 @@ impl Database for Sqlite {
         }
     }
 
-    fn lock_job(&self, table: &TableName) -> Result<Option<JobLock>> {
+    /// With one writer, its tables are never sliced.
+    fn lock_job(&self, table: &TableName, _slice: Option<u16>) -> Result<Option<JobLock>> {
         match self.abilities.read_only {
             Some(_) => Ok(Some(Box::new(()))),
             None => Ok(FileLock::claim(&self.path, &table.name)?.map(|lock| Box::new(lock) as JobLock)),

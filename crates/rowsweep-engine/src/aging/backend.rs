@@ -28,8 +28,9 @@ pub(crate) fn is_same_database(one: &dyn Database, other: &dyn Database) -> Resu
         return Ok(one.inode().is_some_and(|own| other.inode() == Some(own)));
     }
     let name = TableName { schema: None, name: uuid::Uuid::new_v4().to_string() };
-    let _held = one.lock_job(&name)?;
-    Ok([one, other].iter().any(|database| database.abilities().read_only.is_some()) || other.lock_job(&name)?.is_none())
+    let _held = one.lock_job(&name, None)?;
+    Ok([one, other].iter().any(|database| database.abilities().read_only.is_some())
+        || other.lock_job(&name, None)?.is_none())
 }
 
 /// The table of this name in another database, whose engine may have no schemas.

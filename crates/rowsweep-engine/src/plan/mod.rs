@@ -4,6 +4,7 @@ pub(crate) mod checks;
 pub(crate) mod forecast;
 mod notes;
 pub(crate) mod partitions;
+mod slices;
 mod spared;
 
 use std::sync::Arc;
@@ -16,6 +17,7 @@ use rowsweep_core::{
 use rowsweep_db::{Database, Transaction, UserSql, Veil};
 
 pub use forecast::Effort;
+pub use slices::slice_ends;
 
 use self::spared::Spared;
 use crate::Control;

@@ -33,6 +33,7 @@ use crate::pick::pick;
 use crate::plan::worker_count;
 use crate::presence::by_shape;
 use crate::retry::{DEFAULT_RETRIES, through_outages};
+use crate::settle::Held;
 use crate::{Auditor, Control, Tally, settle};
 
 /// A restore, as it is asked for.
@@ -94,7 +95,14 @@ impl Restoration<'_> {
         let into_source = state.source.as_ref().is_some_and(|source| source.is(identity));
         if into_source && !dry_run {
             let tables: Vec<_> = runs().flat_map(|run| state.shapes_of(run)).map(|shape| shape.table.clone()).collect();
-            settle::settle(database, &mut connection, store, &schema, (&roots, &[]), &tables)?;
+            settle::settle(
+                database,
+                &mut connection,
+                store,
+                &schema,
+                Held { roots: &roots, slice: None, runs: &[] },
+                &tables,
+            )?;
             store.tidy()?;
         }
 

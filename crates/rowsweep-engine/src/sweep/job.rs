@@ -14,6 +14,7 @@ use crate::connection::Connection;
 use crate::content::Files;
 use crate::hold::live::Holds;
 use crate::retry::through_outages;
+use crate::settle::Held;
 use crate::{Auditor, Context, Control, Notebook, Planned, Tally, settle};
 
 pub(crate) struct Job<'a> {
@@ -92,8 +93,13 @@ impl<'a> Job<'a> {
     /// Finds out what earlier runs, or this job's `own` before an outage, really committed.
     pub fn settle(&self, store: &Store, own: &[&str]) -> Result<()> {
         let mut connection = Connection::new(self.database, self.control)?;
-        let root = std::slice::from_ref(&self.plan.rule.table.name);
-        settle::settle(self.database, &mut connection, store, &self.planned.schema, (root, own), &self.table_names())?;
+        let rule = &self.plan.rule;
+        let held = Held {
+            roots: std::slice::from_ref(&rule.table.name),
+            slice: rule.slice.as_ref().map(|slice| slice.number),
+            runs: own,
+        };
+        settle::settle(self.database, &mut connection, store, &self.planned.schema, held, &self.table_names())?;
         // Otherwise a job that keeps dying would leave another copy of its rows each time.
         store.tidy()
     }

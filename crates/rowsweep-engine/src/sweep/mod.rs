@@ -26,7 +26,7 @@ use self::bookmark::Bookmark;
 pub(crate) use self::family_sweep::{CHANGED, FamilySweep};
 pub(crate) use self::job::Job;
 use self::select::Route;
-use crate::connection::lock_job;
+use crate::connection::{SETTLING, lock_slice};
 use crate::content::disk;
 use crate::keeper::{Keeper, Waiver, Writer};
 use crate::retry::through_outages;
@@ -53,7 +53,10 @@ pub(crate) fn sweep_with(
 ) -> Result<()> {
     let (plan, Context { control, tally, .. }) = (&planned.plan, context);
     let root = &plan.rule.table.name;
-    let _lock = lock_job(database, root, control)?;
+    let slice = plan.rule.slice.as_ref().map(|slice| slice.number);
+    let take_turn = || slice.and(store).map(|_| lock_slice(database, root, Some(SETTLING), control)).transpose();
+    let mut first_turn = Some(take_turn()?);
+    let _lock = lock_slice(database, root, slice, control)?;
     let job = Job::new(planned, database, context)?;
     control.expect(plan.forecasts.iter().map(|forecast| forecast.due.rows).sum());
     let writer = store.map(|store| writer(planned, database, store, tally, (plan.action, &tally.job.id)));
@@ -66,6 +69,7 @@ pub(crate) fn sweep_with(
             after_outage.then(|| otherwise.after_outage()).transpose()?;
             if let Some(writer) = &writer {
                 after_outage.then(|| writer.start_again()).transpose()?;
+                let _turn = first_turn.take().map_or_else(take_turn, Ok)?;
                 job.settle(writer.run.store, &[writer.run.id()])?;
             }
             for table in job.table_names().iter().filter(|_| after_outage) {
@@ -105,7 +109,9 @@ fn sweep_families(job: &Job, keeper: &dyn Keeper, store: Option<&Store>, after_o
             continue;
         }
         // Twins that two runs copied would pass for one row, copied twice.
-        let can_resume = route == Route::ByLocator && (job.plan.action.changes_rows() || !family.root().key.is_empty());
+        let can_resume = route == Route::ByLocator
+            && job.plan.rule.slice.is_none()
+            && (job.plan.action.changes_rows() || !family.root().key.is_empty());
         let bookmark = can_resume.then(|| Bookmark::new(job, family, store));
         let start = bookmark.as_ref().map(Bookmark::get).transpose()?.flatten();
         let end = sweep.run(route, start.clone())?;
@@ -168,6 +174,7 @@ pub(crate) fn writer<'a>(
         end: None,
         policy: tally.job.policy.clone(),
         dataset: planned.dataset.name.clone(),
+        slice: plan.rule.slice.as_ref().map(|slice| slice.number),
         content: planned.owners.first().map(|owner| owner.content.clone()).unwrap_or_default(),
         rows_logged: 0,
         deletion: None,

@@ -66,6 +66,7 @@ impl Candidates {
             }
             _ => (Vec::new(), Condition::TRUE),
         };
+        let slice = rule.slice.as_ref().filter(|_| route == Route::ByLocator);
         // With --keep-last, a batch that spans few groups has few rows to rank.
         let groups = rule.keep_last.iter().flat_map(|keep| keep.per.clone());
         Self {
@@ -74,7 +75,7 @@ impl Candidates {
             covered,
             order: groups.chain(root.locator.clone()).collect(),
             oldest_first: None,
-            stretches: [(None, None)].into(),
+            stretches: [slice.map_or((None, None), |slice| (slice.after.clone(), slice.up_to.clone()))].into(),
             page_rows: PAGE_ROWS,
             most_per_page: None,
             found: Spool::default(),

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use rowsweep_core::Result;
-use rusqlite::{Row, Transaction, params};
 use serde::Serialize;
 
 use crate::Catalog;
+use crate::catalog::{Row, Transaction, params};
 
 pub(super) const DELETE: &str = "delete";
 pub(super) const COMMITTED: &str = "committed";
@@ -57,7 +57,7 @@ pub(super) fn short(hash: &Hash) -> String {
 }
 
 /// Reads a row that starts with the table's columns.
-pub(super) fn read(row: &Row) -> rusqlite::Result<(Link, Contents)> {
+pub(super) fn read(row: &Row) -> Result<(Link, Contents)> {
     let link = Link {
         entry: row.get(0)?,
         at: row.get(1)?,
@@ -76,16 +76,18 @@ pub(super) fn read(row: &Row) -> rusqlite::Result<(Link, Contents)> {
 }
 
 /// Gives the entry its number and time, and returns it with its hash.
-pub(super) fn append(catalog: &Transaction, link: Link, contents: &Contents) -> rusqlite::Result<(Link, Hash)> {
-    let (last, last_hash): (i64, Hash) =
-        catalog.prepare_cached("SELECT entry, hash FROM audit_head")?.query_row([], |row| row.try_into())?;
-    let link = Link { entry: last + 1, at: Timestamp::now().as_microsecond(), ..link };
+pub(super) fn append(catalog: &Transaction, link: Link, contents: &Contents) -> Result<(Link, Hash)> {
+    // This also makes other writers wait their turn.
+    let head = catalog.row("UPDATE audit_head SET entry = entry + 1 RETURNING entry, hash", &[])?;
+    let last_hash: Hash = head.get(1)?;
+    let link = Link { entry: head.get(0)?, at: Timestamp::now().as_microsecond(), ..link };
     let contents_hash = [DELETE, BLANKED].contains(&link.kind.as_str()).then(|| hash(contents).to_vec());
     let own_hash = hash(&(&last_hash[..], &link, &contents_hash));
     let Link { entry, at, kind, about, user, job, action, policy, source, table, roots, rows } = &link;
     // The contents are those that the earlier entry has from now on.
     let Contents { salt, rule, keys } = if kind == BLANKED { &Contents::default() } else { contents };
-    catalog.prepare_cached("INSERT INTO audit VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?.execute(
+    catalog.execute(
+        "INSERT INTO audit VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16, ?17)",
         params![
             entry,
             at,
@@ -106,16 +108,16 @@ pub(super) fn append(catalog: &Transaction, link: Link, contents: &Contents) -> 
             own_hash
         ],
     )?;
-    catalog.prepare_cached("UPDATE audit_head SET entry = ?, hash = ?")?.execute(params![entry, own_hash])?;
+    catalog.execute("UPDATE audit_head SET hash = ?1", params![own_hash])?;
     Ok((link, own_hash))
 }
 
 /// Whether an entry's contents are those that the chain last vouched for.
-pub(super) fn is_sound(catalog: &Transaction, entry: i64) -> rusqlite::Result<bool> {
-    let (_, contents) = catalog.query_row("SELECT * FROM audit WHERE entry = ?", [entry], read)?;
+pub(super) fn is_sound(catalog: &Transaction, entry: i64) -> Result<bool> {
+    let (_, contents) = read(&catalog.row("SELECT * FROM audit WHERE entry = ?1", params![entry])?)?;
     let last =
         "SELECT contents_hash FROM audit WHERE entry = ?1 OR about = ?1 AND kind = ?2 ORDER BY entry DESC LIMIT 1";
-    let vouched: Option<Vec<u8>> = catalog.query_row(last, params![entry, BLANKED], |row| row.get(0))?;
+    let vouched: Option<Vec<u8>> = catalog.row(last, params![entry, BLANKED])?.get(0)?;
     Ok(vouched == Some(hash(&contents).to_vec()))
 }
 
@@ -139,12 +141,9 @@ impl Catalog {
             // The hash of each entry's contents that are not what they were, and whether they are blank.
             let (mut found, mut changed) = (AuditVerification::default(), BTreeMap::new());
             let (mut last, mut last_hash) = (0, Hash::default().to_vec());
-            let mut statement = catalog.prepare("SELECT * FROM audit ORDER BY entry")?;
-            let mut rows = statement.query([])?;
-            while let Some(row) = rows.next()? {
+            catalog.each("SELECT * FROM audit WHERE entry > ?1 ORDER BY entry", i64::MIN.into(), &[], |row| {
                 let (link, contents) = read(row)?;
-                let (contents_hash, own_hash): (Option<Vec<u8>>, Vec<u8>) =
-                    (row.get("contents_hash")?, row.get("hash")?);
+                let (contents_hash, own_hash): (Option<Vec<u8>>, Vec<u8>) = (row.get(15)?, row.get(16)?);
                 let (expected, is_blank) =
                     (hash(&(&last_hash[..], &link, &contents_hash)), contents == Contents::default());
                 if link.entry > last + 1 {
@@ -163,15 +162,17 @@ impl Catalog {
                 found.head = short(&expected);
                 known = known.filter(|known| !known.trim().eq_ignore_ascii_case(&found.head));
                 (last, last_hash, found.entries) = (link.entry, own_hash, found.entries + 1);
-            }
+                Ok(true)
+            })?;
             found.findings.extend(changed.iter().map(|(entry, (_, is_blank))| match is_blank {
                 true => format!("entry {entry} was blanked, and no erasure says so"),
                 false => format!("entry {entry} was edited"),
             }));
             let heads: Vec<(i64, Vec<u8>)> = catalog
-                .prepare("SELECT entry, hash FROM audit_head")?
-                .query_map([], |row| row.try_into())?
-                .collect::<Result<_, _>>()?;
+                .rows("SELECT entry, hash FROM audit_head", &[])?
+                .iter()
+                .map(|row| Ok((row.get(0)?, row.get(1)?)))
+                .collect::<Result<_>>()?;
             match heads[..] {
                 [(end, _)] if end > last => found.findings.push(missing(last + 1, end)),
                 _ if heads != [(last, last_hash)] => {

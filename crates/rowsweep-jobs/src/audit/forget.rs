@@ -2,12 +2,12 @@
 
 use rowsweep_core::{Error, ErrorKind, Job, Report, Result};
 use rowsweep_engine::Traces;
-use rusqlite::{Transaction, params};
+use rusqlite::types::Value;
 use serde_json::json;
 
 use super::chain::{self, BLANKED, Contents, DELETE, Link};
 use super::keys::Keys;
-use crate::catalog::{Catalog, Write};
+use crate::catalog::{Catalog, Row, Transaction, Write, params};
 
 /// What is left of an entry's contents, if they have any trace. The other rows of its batch stay on record.
 fn redacted(link: &Link, contents: &Contents, traces: &Traces) -> Option<Contents> {
@@ -27,9 +27,9 @@ fn redacted(link: &Link, contents: &Contents, traces: &Traces) -> Option<Content
 }
 
 /// The chain holds, and gets an entry that vouches for the new contents, unless the old ones had been tampered with.
-pub(super) fn replace(catalog: &Transaction, entry: i64, contents: &Contents, job: &Job) -> rusqlite::Result<()> {
+pub(super) fn replace(catalog: &Transaction, entry: i64, contents: &Contents, job: &Job) -> Result<()> {
     let was_sound = chain::is_sound(catalog, entry)?;
-    let update = "UPDATE audit SET salt = ?, rule = ?, root_keys = ? WHERE entry = ?";
+    let update = "UPDATE audit SET salt = ?1, rule = ?2, root_keys = ?3 WHERE entry = ?4";
     catalog.execute(update, params![contents.salt, contents.rule, contents.keys, entry])?;
     let link = Link { user: Some(job.created_by.clone()), job: Some(job.id.clone()), ..chain::about(entry, BLANKED) };
     was_sound.then(|| chain::append(catalog, link, contents)).transpose().map(drop)
@@ -51,13 +51,15 @@ fn redacted_report(text: &str, traces: &Traces) -> Option<String> {
     is_changed.then(|| json!(report).to_string())
 }
 
-/// What `find` makes of each row of a query, where it makes anything.
+/// What `find` makes of each row of a query for [`Transaction::each`], where it makes anything.
 fn search<T>(
     catalog: &Transaction,
     sql: &str,
-    find: impl Fn(&rusqlite::Row) -> rusqlite::Result<Option<T>>,
-) -> rusqlite::Result<Vec<T>> {
-    catalog.prepare(sql)?.query_map([], find)?.filter_map(Result::transpose).collect()
+    start: Value,
+    find: impl Fn(&Row) -> Result<Option<T>>,
+) -> Result<Vec<T>> {
+    let mut found = Vec::new();
+    catalog.each(sql, start, &[], |row| find(row).map(|own| found.extend(own)).map(|()| true)).map(|()| found)
 }
 
 impl Catalog {
@@ -68,18 +70,18 @@ impl Catalog {
         };
         let _claim = self.claim("erasure")?.ok_or_else(busy)?;
         let (entries, reports, notes) = self.reopen()?.read(|catalog| {
-            let entries = search(catalog, &format!("SELECT * FROM audit WHERE kind = '{DELETE}'"), |row| {
+            let entries = search(catalog, &format!("SELECT * FROM audit WHERE entry > ?1 AND kind = '{DELETE}' ORDER BY 1"), 0.into(), |row| {
                 chain::read(row).map(|(link, contents)| Some((link.entry, redacted(&link, &contents, traces)?)))
             })?;
-            let reports = search(catalog, "SELECT id, report FROM jobs WHERE status <> 'running'", |row| {
-                let (id, report): (String, String) = row.try_into()?;
+            let reports = search(catalog, "SELECT id, report FROM jobs WHERE id > ?1 AND status <> 'running' ORDER BY 1", String::new().into(), |row| {
+                let (id, report): (String, String) = (row.get(0)?, row.get(1)?);
                 Ok(redacted_report(&report, traces).map(|report| (id, report)))
             })?;
             let notes = search(
                 catalog,
-                "SELECT number, note FROM notes WHERE topic GLOB 'request *' OR topic GLOB 'cursor *'",
+                "SELECT number, note FROM notes WHERE number > ?1 AND (topic LIKE 'request %' OR topic LIKE 'cursor %') ORDER BY 1", 0.into(),
                 |row| {
-                    let (number, note): (i64, Vec<u8>) = row.try_into()?;
+                    let (number, note): (i64, Vec<u8>) = (row.get(0)?, row.get(1)?);
                     Ok(traces.are_in(&String::from_utf8_lossy(&note)).then_some(number))
                 },
             )?;
@@ -88,11 +90,9 @@ impl Catalog {
         self.write(Write::Durable, |catalog| {
             entries.iter().try_for_each(|(entry, contents)| replace(catalog, *entry, contents, job))?;
             reports.iter().try_for_each(|(id, report)| {
-                catalog.execute("UPDATE jobs SET report = ? WHERE id = ?", [report, id]).map(drop)
+                catalog.execute("UPDATE jobs SET report = ?1 WHERE id = ?2", params![report, id])
             })?;
-            notes
-                .iter()
-                .try_for_each(|number| catalog.execute("DELETE FROM notes WHERE number = ?", [number]).map(drop))
+            notes.iter().try_for_each(|number| catalog.execute("DELETE FROM notes WHERE number = ?1", params![number]))
         })?;
         self.wipe()
     }

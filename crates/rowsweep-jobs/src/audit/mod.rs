@@ -8,17 +8,15 @@ use std::collections::HashMap;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use rowsweep_core::{Hold, Result};
+use rowsweep_core::{Error, Hold, Result};
 use rowsweep_engine::{Auditor, Control, Deleting, Tally, Traces};
-use rusqlite::types::Type;
-use rusqlite::{Transaction, params};
 use serde::Serialize;
 
 pub use self::chain::AuditVerification;
 use self::chain::{COMMITTED, Contents, DELETE, Link, ROLLED_BACK};
 use self::keys::Keys;
 use crate::Catalog;
-use crate::catalog::{Write, time};
+use crate::catalog::{Transaction, Write, params, time};
 
 /// The actions of the entries that are about a hold, and no deletion.
 pub(crate) const HOLD: &str = "hold";
@@ -157,37 +155,29 @@ impl Catalog {
             format!("EXISTS (SELECT 1 FROM audit later WHERE later.about = audit.entry AND later.kind = '{kind}')")
         };
         let sql = format!(
-            "SELECT *, {} AS committed FROM audit WHERE kind = '{DELETE}' AND NOT {} AND {}
-             AND (?2 IS NULL OR table_name = ?2 COLLATE NOCASE OR 'public.' || table_name = ?2 COLLATE NOCASE)
-             AND (?3 IS NULL OR job = ?3 OR job = (SELECT id FROM jobs WHERE name = ?3))
-             AND (?4 IS NULL OR at >= ?4) AND (?5 IS NULL OR at < ?5) AND entry < ?6 ORDER BY entry DESC",
+            "SELECT *, {} FROM audit WHERE entry < ?1 AND kind = '{DELETE}' AND NOT {} AND {}
+             AND (?3 IS NULL OR lower(?3) IN (lower(table_name), lower('public.' || table_name)))
+             AND (?4 IS NULL OR job = ?4 OR job IN (SELECT id FROM jobs WHERE name = ?4))
+             AND (?5 IS NULL OR at >= ?5) AND (?6 IS NULL OR at < ?6) ORDER BY entry DESC",
             has(COMMITTED),
             has(ROLLED_BACK),
-            if query.policy.is_some() { "policy = ?1" } else { "TRUE" }
+            if query.policy.is_some() { "policy = ?2" } else { "TRUE" }
         );
         let [since, until] = [query.since, query.until].map(|end| end.map(Timestamp::as_microsecond));
+        let (before, mut entries) =
+            (query.before.map_or(i64::MAX, |entry| entry.min(i64::MAX as u64) as i64), Vec::new());
         self.read(|catalog| {
-            let (mut statement, mut entries) = (catalog.prepare(&sql)?, Vec::new());
-            let mut rows = statement.query(params![
-                query.policy,
-                query.table,
-                query.job,
-                since,
-                until,
-                query.before.map_or(i64::MAX, |entry| entry.min(i64::MAX as u64) as i64)
-            ])?;
-            while entries.len() < query.limit
-                && let Some(row) = rows.next()?
-            {
+            catalog.each(&sql, before.into(), params![query.policy, query.table, query.job, since, until], |row| {
                 let (link, contents) = chain::read(row)?;
                 let keys = contents.keys.as_deref().map(Keys::unpack).transpose();
-                let keys =
-                    keys.map_err(|error| rusqlite::Error::FromSqlConversionFailure(14, Type::Blob, error.into()))?;
+                let keys = keys.map_err(|error| {
+                    Error::store(format!("the keys of entry {} are unreadable: {error}", link.entry))
+                })?;
                 let keys = match &query.key {
                     None => keys.map(|keys| keys.texts(query.most_keys.unwrap_or(usize::MAX))),
                     Some(typed) => match keys.and_then(|keys| keys.find(typed)) {
                         Some(found) => Some(vec![found]),
-                        None => continue,
+                        None => return Ok(true),
                     },
                 };
                 entries.push(AuditEntry {
@@ -201,11 +191,13 @@ impl Catalog {
                     table: link.table.unwrap_or_default(),
                     roots: link.roots.unwrap_or(0) as u64,
                     rows: link.rows.unwrap_or(0) as u64,
-                    outcome: if row.get("committed")? { Outcome::Committed } else { Outcome::Unconfirmed },
+                    outcome: if row.get(17)? { Outcome::Committed } else { Outcome::Unconfirmed },
                     rule: contents.rule,
                     keys,
                 });
-            }
+                Ok(entries.len() < query.limit)
+            })?;
+            entries.truncate(query.limit);
             Ok(entries)
         })
     }
@@ -220,8 +212,10 @@ mod tests {
     #[test]
     fn an_erasure_blanks_an_entry_and_the_chain_holds() {
         let (folder, control) = (tempfile::tempdir().unwrap(), Control::default());
-        let (catalog, job) =
-            (Catalog::open(&folder.path().join("c")).unwrap(), rowsweep_engine::new_job("t", "purge", None));
+        let (catalog, job) = (
+            Catalog::open(&folder.path().join("c").to_string_lossy()).unwrap(),
+            rowsweep_engine::new_job("t", "purge", None),
+        );
         let tally = Tally::new(job);
         let (auditor, table) =
             (JobAuditor::new(&catalog, &tally, &control), TableName { schema: None, name: "t".to_owned() });

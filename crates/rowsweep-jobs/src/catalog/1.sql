@@ -1,4 +1,4 @@
--- Times are microseconds from 1970.
+-- Times are microseconds from 1970. For PostgreSQL, the types are translated.
 
 CREATE TABLE jobs (
   id TEXT PRIMARY KEY,

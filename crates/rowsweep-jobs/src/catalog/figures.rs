@@ -6,7 +6,7 @@ use jiff::tz::TimeZone;
 use rowsweep_core::Result;
 use serde::Serialize;
 
-use super::Catalog;
+use super::{Catalog, Row, params};
 
 const DAY: i64 = 86_400_000_000;
 
@@ -26,20 +26,22 @@ pub struct Total {
     pub deleted: i64,
 }
 
+const SUMS: &str = "CAST(coalesce(sum(archived), 0) AS bigint), CAST(coalesce(sum(deleted), 0) AS bigint)";
+
 impl Catalog {
     /// The last so many, up to today.
     pub fn days(&self, count: i64) -> Result<Vec<Day>> {
-        let today = Timestamp::now().as_microsecond() / DAY;
+        let (today, sql) = (
+            Timestamp::now().as_microsecond() / DAY,
+            format!("SELECT {SUMS} FROM jobs WHERE started_at >= ?1 AND started_at < ?1 + ?2"),
+        );
         self.read(|catalog| {
-            let mut sums = catalog.prepare_cached(
-                "SELECT total(archived), total(deleted) FROM jobs WHERE started_at >= ?1 AND started_at < ?1 + ?2",
-            )?;
             let day = |day: i64| {
-                let (archived, deleted): (f64, f64) = sums.query_row([day * DAY, DAY], |row| row.try_into())?;
+                let sums = catalog.row(&sql, params![day * DAY, DAY])?;
                 Ok(Day {
                     day: TimeZone::UTC.to_datetime(super::time(day * DAY)).date(),
-                    archived: archived as u64,
-                    deleted: deleted as u64,
+                    archived: sums.get::<i64>(0)? as u64,
+                    deleted: sums.get::<i64>(1)? as u64,
                 })
             };
             (today - count + 1..=today).map(day).collect()
@@ -47,26 +49,25 @@ impl Catalog {
     }
 
     pub fn totals(&self) -> Result<Vec<Total>> {
-        let total = |row: &rusqlite::Row| {
-            row.try_into().map(|(status, jobs, archived, deleted)| Total { status, jobs, archived, deleted })
+        let total = |row: &Row| {
+            Ok(Total { status: row.get(0)?, jobs: row.get(1)?, archived: row.get(2)?, deleted: row.get(3)? })
         };
         self.read(|catalog| {
             catalog
-                .prepare("SELECT status, count(*), sum(archived), sum(deleted) FROM jobs GROUP BY 1")?
-                .query_map([], total)?
+                .rows(&format!("SELECT status, count(*), {SUMS} FROM jobs GROUP BY 1"), &[])?
+                .iter()
+                .map(total)
                 .collect()
         })
     }
 
     /// Changes when a job ends.
     pub fn last_end(&self) -> Result<i64> {
-        self.read(|catalog| catalog.query_row("SELECT coalesce(max(ended_at), 0) FROM jobs", [], |row| row.get(0)))
+        self.read(|catalog| catalog.row("SELECT coalesce(max(ended_at), 0) FROM jobs", &[])?.get(0))
     }
 
     /// Changes when anything is written by another connection.
     pub fn version(&self) -> Result<i64> {
-        self.read(|catalog| {
-            catalog.query_row("SELECT data_version FROM pragma_data_version, config", [], |row| row.get(0))
-        })
+        self.read(|catalog| catalog.row(catalog.0.version_query(), &[])?.get(0))
     }
 }

@@ -4,12 +4,10 @@ use jiff::{SignedDuration, Timestamp};
 use rowsweep_core::{Error, Job, Report, ReportError, Result, Status};
 use rowsweep_engine::{Notebook, Progress};
 use rowsweep_store::Summary;
-use rusqlite::types::Type;
-use rusqlite::{OptionalExtension, Row, params};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::{Catalog, Write};
+use super::{Catalog, Row, Transaction, Write, params};
 
 /// The topic of the notes on jobs whose death nobody has been told of.
 const DEAD: &str = "dead";
@@ -43,49 +41,68 @@ pub struct JobQuery {
     pub limit: u32,
 }
 
-fn parsed<T: DeserializeOwned>(row: &Row, column: usize) -> rusqlite::Result<T> {
-    let text = row.get_ref(column)?.as_str_or_null()?.unwrap_or("null");
-    serde_json::from_str(text)
-        .map_err(|error| rusqlite::Error::FromSqlConversionFailure(column, Type::Text, error.into()))
+fn parsed<T: DeserializeOwned>(row: &Row, column: usize) -> Result<T> {
+    let text: Option<String> = row.get(column)?;
+    serde_json::from_str(text.as_deref().unwrap_or("null"))
+        .map_err(|error| Error::store(format!("a job is unreadable: {error}")))
 }
 
-fn record(row: &Row) -> rusqlite::Result<JobRecord> {
+fn record(row: &Row) -> Result<JobRecord> {
     Ok(JobRecord { report: parsed(row, 0)?, progress: parsed(row, 1)?, attempts: row.get(2)? })
+}
+
+fn save(catalog: &Transaction, record: &JobRecord) -> Result<()> {
+    let Job { id, name, policy, status, started_at, ended_at, .. } = &record.report.job;
+    let progress = record.progress.as_ref().map(|progress| json!(progress).to_string());
+    let values = params![
+        id,
+        name,
+        policy,
+        status.name(),
+        started_at.as_microsecond(),
+        record.attempts,
+        progress,
+        json!(record.report).to_string(),
+        ended_at.map(Timestamp::as_microsecond),
+        record.report.rows.archived as i64,
+        record.report.rows.deleted as i64
+    ];
+    let sql = "INSERT INTO jobs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11) ON CONFLICT (id) DO UPDATE SET name = ?2,
+            policy = ?3, status = ?4, started_at = ?5, attempts = ?6, progress = ?7, report = ?8, ended_at = ?9, archived = ?10, deleted = ?11";
+    catalog.execute(sql, values)
 }
 
 impl Catalog {
     /// The process that runs a job holds this claim.
-    pub(crate) fn claim_job(&self, id: &str) -> Result<Option<rowsweep_db::FileLock>> {
+    pub(crate) fn claim_job(&self, id: &str) -> Result<Option<rowsweep_db::JobLock>> {
         self.claim(&format!("job {id}"))
     }
 
     pub(crate) fn save_job(&self, record: &JobRecord) -> Result<()> {
-        let Job { id, name, policy, status, started_at, ended_at, .. } = &record.report.job;
-        let progress = record.progress.as_ref().map(|progress| json!(progress).to_string());
-        let values = params![
-            id,
-            name,
-            policy,
-            status.name(),
-            started_at.as_microsecond(),
-            record.attempts,
-            progress,
-            json!(record.report).to_string(),
-            ended_at.map(Timestamp::as_microsecond),
-            record.report.rows.archived as i64,
-            record.report.rows.deleted as i64
-        ];
-        self.write(Write::Light, |catalog| {
-            catalog
-                .prepare_cached("INSERT OR REPLACE INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?
-                .execute(values)
-                .map(drop)
+        self.write(Write::Light, |catalog| save(catalog, record))
+    }
+
+    /// Saves jobs that have yet to run, together with the note that says who is to run them.
+    pub(crate) fn queue(&self, jobs: &[JobRecord], topic: &str, note: Vec<u8>) -> Result<()> {
+        self.write(Write::Durable, |catalog| {
+            jobs.iter().try_for_each(|record| save(catalog, record))?;
+            catalog.execute("INSERT INTO notes (topic, note) VALUES (?1, ?2)", params![topic, note])
         })
+    }
+
+    /// Removes a job that is still queued, and says whether it was.
+    pub(crate) fn unqueue(&self, id: &str) -> Result<bool> {
+        let sql = "DELETE FROM jobs WHERE id = ?1 AND status = 'queued' RETURNING 1";
+        self.write(Write::Light, |catalog| Ok(!catalog.rows(sql, params![id])?.is_empty()))
     }
 
     pub(crate) fn job_as_saved(&self, id_or_name: &str) -> Result<Option<JobRecord>> {
         self.read(|catalog| {
-            catalog.query_row(&format!("{RECORD} WHERE id = ?1 OR name = ?1"), [id_or_name], record).optional()
+            catalog
+                .rows(&format!("{RECORD} WHERE id = ?1 OR name = ?1"), params![id_or_name])?
+                .first()
+                .map(record)
+                .transpose()
         })
     }
 
@@ -93,7 +110,7 @@ impl Catalog {
     pub fn job(&self, id_or_name: &str) -> Result<JobRecord> {
         self.mark_dead_jobs()?;
         self.job_as_saved(id_or_name.trim())?.ok_or_else(|| {
-            Error::refused(format!("the catalog {} has no job {id_or_name}", self.path.display()))
+            Error::refused(format!("the catalog {} has no job {id_or_name}", self.label))
                 .remedy("`rowsweep jobs` lists them.")
         })
     }
@@ -115,7 +132,7 @@ impl Catalog {
         let sql =
             format!("{RECORD} WHERE {status} AND {policy} AND {after} ORDER BY started_at DESC, id DESC LIMIT ?3");
         let values = params![query.status.map(Status::name), query.policy, query.limit, query.after];
-        self.read(|catalog| catalog.prepare(&sql)?.query_map(values, record)?.collect())
+        self.read(|catalog| catalog.rows(&sql, values)?.iter().map(record).collect())
     }
 
     /// A store can't know that a process died, and the catalog that recorded its job can.
@@ -135,13 +152,18 @@ impl Catalog {
 
     /// Has a job end cleanly, whichever process runs it.
     pub fn cancel_job(&self, id: &str) -> Result<()> {
+        let queued = self.job_as_saved(id)?.filter(|record| record.report.job.status == Status::Queued);
+        // A worker that is already planning it finds the note.
+        if let Some(mut record) = queued {
+            (record.report.job.status, record.report.job.ended_at) = (Status::Cancelled, Some(Timestamp::now()));
+            self.save_job(&record)?;
+        }
         self.add(&format!("cancel {id}"), b"").map(drop)
     }
 
     /// Whether somebody has asked for that since the last call.
     pub(crate) fn take_cancellation(&self, id: &str) -> Result<bool> {
-        let asked = self.list(&format!("cancel {id}"))?;
-        asked.iter().try_for_each(|&number| self.remove(number)).map(|()| !asked.is_empty())
+        Ok(!self.take_notes(&format!("cancel {id}"))?.is_empty())
     }
 
     /// Fails the jobs that seem to run, and whose process is gone.
@@ -165,13 +187,12 @@ impl Catalog {
     /// The reports of the jobs whose process died. Each is handed out once.
     pub(crate) fn take_dead_jobs(&self) -> Result<Vec<Report>> {
         self.mark_dead_jobs()?;
-        if self.list(DEAD)?.is_empty() {
-            return Ok(Vec::new());
-        }
-        let take = "DELETE FROM notes WHERE topic = ? RETURNING CAST(note AS TEXT)";
-        let ids: Vec<String> =
-            self.write(Write::Light, |catalog| catalog.prepare(take)?.query_map([DEAD], |row| row.get(0))?.collect())?;
-        ids.iter().filter_map(|id| self.job_as_saved(id).transpose()).map(|record| Ok(record?.report)).collect()
+
+        let ids = self.take_notes(DEAD)?;
+        ids.iter()
+            .filter_map(|id| self.job_as_saved(&String::from_utf8_lossy(id)).transpose())
+            .map(|record| Ok(record?.report))
+            .collect()
     }
 }
 

@@ -1,39 +1,55 @@
 //! What one job leaves for a later one.
 
-use rowsweep_core::{Result, Status};
+use rowsweep_core::Result;
 use rowsweep_engine::Notebook;
-use rusqlite::{OptionalExtension, params};
 
-use super::{Catalog, Write};
+use super::{Catalog, Write, params};
+
+impl Catalog {
+    /// Removes a topic's notes. Each is handed out once.
+    pub(crate) fn take_notes(&self, topic: &str) -> Result<Vec<Vec<u8>>> {
+        match self.list(topic)?.is_empty() {
+            true => Ok(Vec::new()),
+            false => self.write(Write::Light, |catalog| {
+                catalog.column("DELETE FROM notes WHERE topic = ?1 RETURNING note", params![topic])
+            }),
+        }
+    }
+
+    /// A topic's oldest note.
+    pub(crate) fn first_note(&self, topic: &str) -> Result<Option<Vec<u8>>> {
+        self.read(|catalog| {
+            Ok(catalog.column("SELECT note FROM notes WHERE topic = ?1 ORDER BY number LIMIT 1", params![topic])?.pop())
+        })
+    }
+}
 
 impl Notebook for Catalog {
     fn add(&self, topic: &str, note: &[u8]) -> Result<u64> {
-        let sql = "INSERT INTO notes (topic, note) VALUES (?, ?) RETURNING number";
+        let sql = "INSERT INTO notes (topic, note) VALUES (?1, ?2) RETURNING number";
         self.write(Write::DurableAndHurried, |catalog| {
-            catalog.query_row(sql, params![topic, note], |row| row.get::<_, i64>(0))
+            Ok(catalog.row(sql, params![topic, note.to_vec()])?.get::<i64>(0)? as u64)
         })
-        .map(|number| number as u64)
     }
 
     fn list(&self, topic: &str) -> Result<Vec<u64>> {
-        let sql = "SELECT number FROM notes WHERE topic = ? ORDER BY number";
-        self.read(|catalog| catalog.prepare(sql)?.query_map([topic], |row| Ok(row.get::<_, i64>(0)? as u64))?.collect())
+        let numbers = self.read(|catalog| {
+            catalog.column("SELECT number FROM notes WHERE topic = ?1 ORDER BY number", params![topic])
+        })?;
+        Ok(numbers.into_iter().map(i64::unsigned_abs).collect())
     }
 
     fn get(&self, number: u64) -> Result<Vec<u8>> {
-        let note = self.read(|catalog| {
-            catalog.query_row("SELECT note FROM notes WHERE number = ?", [number as i64], |row| row.get(0)).optional()
-        })?;
-        note.ok_or_else(|| self.failed(&format!("its note {number} is gone")))
+        self.read(|catalog| catalog.row("SELECT note FROM notes WHERE number = ?1", params![number as i64])?.get(0))
     }
 
     fn has_ended(&self, job: &str) -> bool {
-        self.job(job).is_ok_and(|record| record.report.job.status != Status::Running)
+        self.job(job).is_ok_and(|record| !record.report.job.status.is_open())
     }
 
     fn remove(&self, number: u64) -> Result<()> {
         self.write(Write::Light, |catalog| {
-            catalog.execute("DELETE FROM notes WHERE number = ?", [number as i64]).map(drop)
+            catalog.execute("DELETE FROM notes WHERE number = ?1", params![number as i64])
         })
     }
 }

@@ -4,9 +4,8 @@ use std::collections::HashMap;
 
 use jiff::Timestamp;
 use rowsweep_core::{Error, Result};
-use rusqlite::params;
 
-use super::{Catalog, Write, time};
+use super::{Catalog, Row, Write, params, time};
 use crate::Policy;
 use crate::config::Config;
 
@@ -15,13 +14,12 @@ pub(crate) type Turns = HashMap<String, (Timestamp, Option<Timestamp>)>;
 
 impl Catalog {
     fn parsed(&self, text: &str) -> Result<Config> {
-        serde_json::from_str(text).map_err(|error| self.failed(&format!("its policies are unreadable: {error}")))
+        serde_json::from_str(text)
+            .map_err(|error| self.failed(Error::store(format!("its policies are unreadable: {error}"))))
     }
 
     pub fn config(&self) -> Result<Config> {
-        self.parsed(
-            &self.read(|catalog| catalog.query_row("SELECT config FROM config", [], |row| row.get::<_, String>(0)))?,
-        )
+        self.parsed(&self.read(|catalog| catalog.row("SELECT config FROM config", &[])?.get::<String>(0))?)
     }
 
     /// Replaces the configuration, unless it is no longer the one that was `seen`.
@@ -34,17 +32,21 @@ impl Catalog {
             .map(schedule)
             .collect::<Result<HashMap<_, _>>>()?;
         let is_saved = self.write(Write::Durable, |catalog| {
-            let current: String = catalog.query_row("SELECT config FROM config", [], |row| row.get(0))?;
+            let current: String = catalog.row("UPDATE config SET config = config RETURNING config", &[])?.get(0)?;
             if self.parsed(&current).is_ok_and(|current| current != *seen) {
                 return Ok(false);
             }
-            catalog.execute("UPDATE config SET config = ?", [config.to_value().to_string()])?;
+            catalog.execute("UPDATE config SET config = ?1", params![config.to_value().to_string()])?;
             // A policy has missed no run of a schedule that it did not have yet, or while it was disabled.
-            let stale = "DELETE FROM turns WHERE (policy, schedule) NOT IN (SELECT key, value FROM json_each(?))";
-            catalog.execute(stale, [serde_json::json!(schedules).to_string()])?;
+            for turn in catalog.rows("SELECT policy, schedule FROM turns", &[])? {
+                let policy: String = turn.get(0)?;
+                if schedules.get(&policy) != Some(&turn.get(1)?) {
+                    catalog.execute("DELETE FROM turns WHERE policy = ?1", params![policy])?;
+                }
+            }
             for (name, schedule) in &schedules {
                 catalog.execute(
-                    "INSERT OR IGNORE INTO turns VALUES (?, ?, ?, NULL)",
+                    "INSERT INTO turns VALUES (?1, ?2, ?3, NULL) ON CONFLICT DO NOTHING",
                     params![name, schedule, Timestamp::now().as_microsecond()],
                 )?;
             }
@@ -57,16 +59,15 @@ impl Catalog {
 
     pub(crate) fn turns(&self) -> Result<Turns> {
         self.read(|catalog| {
-            let turn =
-                |row: &rusqlite::Row| Ok((row.get(0)?, (time(row.get(1)?), row.get::<_, Option<i64>>(2)?.map(time))));
-            catalog.prepare_cached("SELECT policy, since, last_run FROM turns")?.query_map([], turn)?.collect()
+            let turn = |row: &Row| Ok((row.get(0)?, (time(row.get(1)?), row.get::<Option<i64>>(2)?.map(time))));
+            catalog.rows("SELECT policy, since, last_run FROM turns", &[])?.iter().map(turn).collect()
         })
     }
 
     pub(crate) fn record_turn(&self, policy: &str, began: Timestamp) -> Result<()> {
         let values = params![began.as_microsecond(), policy];
         self.write(Write::Durable, |catalog| {
-            catalog.execute("UPDATE turns SET last_run = ? WHERE policy = ?", values).map(drop)
+            catalog.execute("UPDATE turns SET last_run = ?1 WHERE policy = ?2", values)
         })
     }
 }

@@ -3,11 +3,10 @@
 use argon2::{Argon2, PasswordHasher, PasswordVerifier};
 use jiff::{SignedDuration, Timestamp};
 use rowsweep_core::{Error, Result};
-use rusqlite::{OptionalExtension, Row, params};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Catalog, Write};
+use super::{Catalog, Row, Write, params};
 
 const USER: &str = "SELECT name, role, password_hash IS NOT NULL FROM users";
 
@@ -53,8 +52,8 @@ impl Credential {
     }
 }
 
-fn user(row: &Row) -> rusqlite::Result<User> {
-    let (name, role, has_password): (String, String, bool) = row.try_into()?;
+fn user(row: &Row) -> Result<User> {
+    let (name, role, has_password): (String, String, bool) = (row.get(0)?, row.get(1)?, row.get(2)?);
     Ok(User {
         name,
         role: Role::ALL.into_iter().find(|known| known.name() == role).unwrap_or(Role::Viewer),
@@ -73,7 +72,7 @@ fn password_hash(password: &str) -> Result<String> {
 
 impl Catalog {
     pub fn users(&self) -> Result<Vec<User>> {
-        self.read(|catalog| catalog.prepare(&format!("{USER} ORDER BY name"))?.query_map([], user)?.collect())
+        self.read(|catalog| catalog.rows(&format!("{USER} ORDER BY name"), &[])?.iter().map(user).collect())
     }
 
     /// Adds a user, or gives one another role.
@@ -81,16 +80,16 @@ impl Catalog {
         if name.is_empty() || name.len() > 100 || name.trim() != name || name.contains(char::is_control) {
             return Err(Error::usage("a user's name is one line of up to 100 bytes, with no space around it"));
         }
-        let sql = "INSERT INTO users VALUES (?, ?, NULL) ON CONFLICT DO UPDATE SET role = excluded.role";
-        self.write(Write::Durable, |catalog| catalog.execute(sql, [name, role.name()]).map(drop))
+        let sql = "INSERT INTO users VALUES (?1, ?2, NULL) ON CONFLICT (name) DO UPDATE SET role = excluded.role";
+        self.write(Write::Durable, |catalog| catalog.execute(sql, params![name, role.name()]))
     }
 
     pub fn remove_user(&self, name: &str) -> Result<()> {
         let removed = self.write(Write::Durable, |catalog| {
-            catalog.execute("DELETE FROM credentials WHERE user_name = ?", [name])?;
-            catalog.execute("DELETE FROM users WHERE name = ?", [name])
+            catalog.execute("DELETE FROM credentials WHERE user_name = ?1", params![name])?;
+            catalog.rows("DELETE FROM users WHERE name = ?1 RETURNING 1", params![name])
         })?;
-        if removed > 0 { Ok(()) } else { Err(no_such_user(name)) }
+        if removed.is_empty() { Err(no_such_user(name)) } else { Ok(()) }
     }
 
     /// Returns the new secret. A link or a token takes the place of the user's last.
@@ -99,36 +98,37 @@ impl Catalog {
         let expires_at = now.as_microsecond() + kind.lifetime().as_micros() as i64;
         let issued = self.write(Write::Light, |catalog| {
             let stale =
-                "DELETE FROM credentials WHERE expires_at < ? OR user_name = ? AND kind = ? AND kind <> 'session'";
+                "DELETE FROM credentials WHERE expires_at < ?1 OR user_name = ?2 AND kind = ?3 AND kind <> 'session'";
             catalog.execute(stale, params![now.as_microsecond(), name, kind.name()])?;
-            catalog.execute(
-                "INSERT INTO credentials SELECT ?, ?, name, ? FROM users WHERE name = ?",
+            catalog.rows(
+                "INSERT INTO credentials SELECT ?1, ?2, name, ?3 FROM users WHERE name = ?4 RETURNING 1",
                 params![hash(&secret), kind.name(), expires_at, name],
             )
         })?;
-        if issued > 0 { Ok(secret) } else { Err(no_such_user(name)) }
+        if issued.is_empty() { Err(no_such_user(name)) } else { Ok(secret) }
     }
 
     pub fn holder(&self, secret: &str, kind: Credential) -> Result<Option<User>> {
-        let sql = format!("{USER} JOIN credentials ON user_name = name WHERE hash = ? AND kind = ? AND expires_at > ?");
+        let sql =
+            format!("{USER} JOIN credentials ON user_name = name WHERE hash = ?1 AND kind = ?2 AND expires_at > ?3");
         let values = params![hash(secret), kind.name(), Timestamp::now().as_microsecond()];
-        let holder = self.read(|catalog| catalog.prepare_cached(&sql)?.query_row(values, user).optional())?;
+        let holder = self.read(|catalog| catalog.rows(&sql, values)?.first().map(user).transpose())?;
         let Some(user) = holder.as_ref().filter(|_| kind == Credential::Link) else { return Ok(holder) };
         // Of two who come with one link, only the first finds it to remove.
         if !self.revoke(secret)? {
             return Ok(None);
         }
         self.write(Write::Durable, |catalog| {
-            catalog.execute("DELETE FROM credentials WHERE user_name = ? AND kind = 'session'", [&user.name])?;
-            catalog.execute("UPDATE users SET password_hash = NULL WHERE name = ?", [&user.name])
+            catalog.execute("DELETE FROM credentials WHERE user_name = ?1 AND kind = 'session'", params![user.name])?;
+            catalog.execute("UPDATE users SET password_hash = NULL WHERE name = ?1", params![user.name])
         })
-        .map(|_| holder)
+        .map(|()| holder)
     }
 
     /// Returns whether there was such a secret.
     pub fn revoke(&self, secret: &str) -> Result<bool> {
         self.write(Write::Durable, |catalog| {
-            Ok(catalog.execute("DELETE FROM credentials WHERE hash = ?", [hash(secret)])? > 0)
+            Ok(!catalog.rows("DELETE FROM credentials WHERE hash = ?1 RETURNING 1", params![hash(secret)])?.is_empty())
         })
     }
 
@@ -140,20 +140,17 @@ impl Catalog {
         let hashed = password_hash(password)?;
         self.write(Write::Durable, |catalog| {
             catalog.execute(
-                "DELETE FROM credentials WHERE user_name = ? AND kind <> 'token' AND hash <> ?",
+                "DELETE FROM credentials WHERE user_name = ?1 AND kind <> 'token' AND hash <> ?2",
                 params![name, hash(own)],
             )?;
-            catalog.execute("UPDATE users SET password_hash = ? WHERE name = ?", [&hashed, name]).map(drop)
+            catalog.execute("UPDATE users SET password_hash = ?1 WHERE name = ?2", params![hashed, name])
         })
     }
 
     /// It takes as long for a name that nobody has.
     pub fn is_password(&self, name: &str, password: &str) -> Result<bool> {
-        let sql = "SELECT password_hash FROM users WHERE name = ?";
-        match self
-            .read(|catalog| catalog.query_row(sql, [name], |row| row.get::<_, Option<String>>(0)).optional())?
-            .flatten()
-        {
+        let sql = "SELECT password_hash FROM users WHERE name = ?1";
+        match self.read(|catalog| catalog.column::<Option<String>>(sql, params![name]))?.pop().flatten() {
             Some(hashed) => Ok(Argon2::default().verify_password(password.as_bytes(), hashed.as_str()).is_ok()),
             None => password_hash(password).map(|_| false),
         }

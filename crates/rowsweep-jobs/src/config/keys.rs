@@ -14,10 +14,10 @@ pub(crate) enum Level {
     Policy,
 }
 
-const ANYWHERE: &str = "database to backend triggers live archive archival disk_path max_orphan_percent frequency schedule timezone window \
+const ANYWHERE: &str = "database databases at_once split to backend triggers live archive archival disk_path max_orphan_percent frequency schedule timezone window \
                         workers batch_size max_rate max_time max_lag replica retries skip_errors";
 const ABOUT_THE_TABLE: &str = "table created completed flow_column bytes parent with keep detach with_all where";
-const LISTS: &str = "with keep detach per replica skip_errors content delete set";
+const LISTS: &str = "databases with keep detach per replica skip_errors content delete set";
 
 fn has(keys: &str, key: &str) -> bool {
     keys.split_whitespace().any(|known| known == key)
@@ -46,14 +46,14 @@ impl PolicyAction {
     pub fn heeds(self, key: &str) -> bool {
         use PolicyAction::{Age, Copy, Expire, Move, Prune, Purge, PurgeContent, Snapshot};
         match key {
-            "dataset" | "action" | "enabled" | "database" | "table" | "frequency" | "schedule" | "timezone"
-            | "window" => true,
+            "dataset" | "action" | "enabled" | "database" | "databases" | "at_once" | "table" | "frequency"
+            | "schedule" | "timezone" | "window" => true,
             "max_orphan_percent" => self == Prune,
             "to" => matches!(self, Move | Copy | Expire | Snapshot),
             "backend" => self == Age,
             "into" | "delete" | "set" => self == Snapshot,
             "where" | "triggers" => self != Prune,
-            "detach" => matches!(self, Move | Purge),
+            "detach" | "split" => matches!(self, Move | Purge),
             "archival" => self == Move,
             "archive" => self == Expire,
             "deletion_mode" => self == Copy,
@@ -86,6 +86,9 @@ fn unknown<'a>(what: &str, typed: &str, known: impl IntoIterator<Item = &'a str>
 /// Checks the keys of one table, and makes a list of a single value that stands for one.
 fn tidy(settings: &mut Value, level: Level, path: &[&str]) -> Checked<()> {
     let all = all_keys();
+    if settings.get("database").is_some_and(Value::is_array) && settings.get("databases").is_none() {
+        settings["databases"] = settings["database"].take();
+    }
     for (key, value) in settings.as_object_mut().into_iter().flatten() {
         let wrong = |error| Err(Problem::at(&[path, &[key]].concat(), error));
         if !all.contains(key) {

@@ -5,6 +5,7 @@ mod document;
 mod foreign;
 mod keys;
 mod places;
+mod tenants;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -19,6 +20,7 @@ pub use self::document::Document;
 pub use self::keys::json_schema;
 pub(crate) use self::keys::{Level, foreign_key};
 pub(crate) use self::places::{References, real_root};
+pub(crate) use self::tenants::{EACH, for_database};
 
 /// Everything that `apply` loads. `${NAME}` references stand in it as they were written.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -116,6 +118,8 @@ pub struct Settings {
     pub enabled: Option<bool>,
     /// A name under [databases].
     pub database: Option<String>,
+    /// Several of those names, in which * stands for anything. {database} in a store or a content root becomes each.
+    pub databases: Option<Vec<String>>,
     /// The root table.
     pub table: Option<String>,
     /// A name under [stores], or for a snapshot under [databases].
@@ -201,6 +205,12 @@ pub struct Settings {
     /// The hours in which it may run, such as "01:00-05:00".
     pub window: Option<String>,
 
+    /// How many of a run's jobs may be at work at once, over its databases and its ranges. The default is 4, or `split`.
+    #[schemars(range(min = 1, max = 1000))]
+    pub at_once: Option<u16>,
+    /// Into how many ranges of its key a move or a purge cuts the table, each with a job of its own.
+    #[schemars(range(min = 1, max = 64))]
+    pub split: Option<u16>,
     #[schemars(range(min = 1, max = 64))]
     pub workers: Option<u16>,
     /// Most root rows in a batch.

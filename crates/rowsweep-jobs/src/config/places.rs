@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use rowsweep_core::{Error, ErrorKind, Result};
 
-use super::{Checked, Config, PolicyAction, Problem, Settings};
+use super::{Checked, Config, EACH, PolicyAction, Problem, Settings};
 use crate::Policy;
 
 /// What to do with `${NAME}`.
@@ -141,12 +141,18 @@ impl Config {
         references.apply(if is_spelled_out { name } else { &Self::named(&self.databases, "database", name)?.url })
     }
 
-    /// Whether a policy's database is this one, however either is spelled. It may be, if that can't be found out.
+    /// Whether one of a policy's databases is this one, however either is spelled. It may be, if that can't be found out.
     pub(crate) fn may_work_in(&self, settings: &Settings, database: &str, references: References) -> bool {
-        let Some(Ok(own)) = settings.database.as_ref().map(|name| self.database_at(name, references)) else {
-            return true;
-        };
-        let both = [own.as_str(), database].map(|location| location.trim_start_matches("sqlite://"));
+        let own: Result<Vec<String>> =
+            self.databases_of(settings).into_iter().map(|name| self.database_at(name, references)).collect();
+        let Ok(own) = own else { return true };
+        own.is_empty()
+            || own.iter().any(|own| own == database)
+            || own.iter().any(|own| Self::may_be_one(own, database, references))
+    }
+
+    fn may_be_one(own: &str, database: &str, references: References) -> bool {
+        let both = [own, database].map(|location| location.trim_start_matches("sqlite://"));
         if references == References::Keep || both[0] == both[1] || both.iter().any(|own| !own.contains("://")) {
             return real_root(both[0]) == real_root(both[1]);
         }
@@ -161,6 +167,9 @@ impl Config {
 
     /// As `database_at`, for a policy's `to`. A database can hold archive tables.
     pub(crate) fn store_at(&self, name: &str, references: References) -> Result<String> {
+        if let Some(own) = self.own_store(name) {
+            return references.apply(&own?);
+        }
         match !self.stores.contains_key(name) && (self.databases.contains_key(name) || is_spelled_out(&[], name)) {
             true => self.database_at(name, references),
             false => references.apply(&Self::named(&self.stores, "store", name)?.url),
@@ -169,22 +178,21 @@ impl Config {
 
     /// Every database that the file names, or with `are_stores` every store, each as it is called there.
     pub fn place_names(&self, are_stores: bool) -> BTreeSet<String> {
-        let used =
-            self.all_policies().unwrap_or_default().into_iter().flat_map(|Policy { settings, action, .. }| {
-                match are_stores {
-                    true => {
-                        vec![settings.to.filter(|_| {
-                            matches!(action, PolicyAction::Move | PolicyAction::Copy | PolicyAction::Expire)
-                        })]
-                    }
-                    false => vec![
-                        settings.database,
-                        settings.backend,
-                        settings.to.filter(|_| action == PolicyAction::Snapshot),
-                    ],
-                }
-            });
-        (if are_stores { &self.stores } else { &self.databases }).keys().cloned().chain(used.flatten()).collect()
+        let named = (if are_stores { &self.stores } else { &self.databases }).iter();
+        let mut names: BTreeSet<String> =
+            named.filter(|(_, place)| !place.url.contains(EACH)).map(|(name, _)| name.clone()).collect();
+        for Policy { settings, action, .. } in self.all_policies().unwrap_or_default() {
+            let has_store = matches!(action, PolicyAction::Move | PolicyAction::Copy | PolicyAction::Expire);
+            let to =
+                settings.to.as_ref().filter(|_| if are_stores { has_store } else { action == PolicyAction::Snapshot });
+            let databases = self.databases_of(&settings);
+            for name in to.into_iter().chain(settings.backend.iter().filter(|_| !are_stores)) {
+                let each = databases.iter().map(|own| Some(own.as_str())).chain(databases.is_empty().then_some(None));
+                names.extend(each.filter_map(|database| self.own_place(name, database).ok()));
+            }
+            names.extend(databases.into_iter().filter(|_| !are_stores).cloned());
+        }
+        names
     }
 
     /// The URL or the path of one of those. `None` for any other name, so that nobody can bring a place of their own.
@@ -205,16 +213,23 @@ impl Config {
             .chain(places)
             .filter_map(|location| References::Expand.apply(location).ok())
             .filter(|location| !location.contains("://"))
+            // What lies above the databases' own folders.
+            .filter_map(|location| location.split(EACH).next().map(str::to_owned))
             .collect()
     }
 
     /// What a command's argument stands for: a name from here, or else itself.
     pub fn locate(&self, argument: &str, is_store: bool) -> Result<String> {
         let sections = if is_store { [&self.stores, &self.databases] } else { [&self.databases, &self.stores] };
-        let Some(place) = sections.iter().find_map(|section| section.get(argument)) else {
+        let named = sections.iter().find_map(|section| section.get(argument)).map(|place| Ok(place.url.clone()));
+        let Some(written) = named.or_else(|| self.own_store(argument)).transpose()? else {
             return Ok(argument.to_owned());
         };
-        let location = References::Expand.apply(&place.url).map_err(|error| error.context(argument))?;
+        if written.contains(EACH) {
+            return Err(Error::usage(format!("each database has its own {argument}"))
+                .remedy(format!("Name one, as in {argument}:DATABASE.")));
+        }
+        let location = References::Expand.apply(&written).map_err(|error| error.context(argument))?;
         match Path::new(argument).exists() && real_root(argument) != real_root(location.trim_start_matches("sqlite://"))
         {
             true => {

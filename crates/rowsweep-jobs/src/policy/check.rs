@@ -2,13 +2,13 @@
 
 use jiff::Timestamp;
 use rowsweep_core::{
-    Error, FilterSpec, RelationSpec, Result, RuleSpec, SnapshotSpec, Template, parse_age, parse_duration,
+    Error, FilterSpec, RelationSpec, Result, RuleSpec, Slice, SnapshotSpec, Template, parse_age, parse_duration,
 };
 
 use super::timing::{parse_frequency, parse_schedule, parse_window};
 use super::work::parse_size;
 use super::{Origin, span_of};
-use crate::config::{Checked, Config, Problem, References, Settings, foreign_key};
+use crate::config::{Checked, Config, EACH, Problem, References, Settings, foreign_key};
 use crate::mail::Mailer;
 
 const LONGEST_NAME: usize = 200;
@@ -32,11 +32,11 @@ impl Config {
             }
         }
         for (name, dataset) in &self.datasets {
-            for (key, given) in [
-                ("table", dataset.table.as_ref()),
-                ("database", dataset.database.as_ref().or(self.defaults.database.as_ref())),
-            ] {
-                given
+            for (key, is_given) in
+                [("table", dataset.table.is_some()), ("database", !self.databases_of(dataset).is_empty())]
+            {
+                is_given
+                    .then_some(())
                     .ok_or_else(|| Problem::at(&["datasets", name], Error::usage(format!("it needs the key {key}"))))?;
             }
         }
@@ -54,18 +54,21 @@ impl Config {
                 ));
             }
             let dataset = &policy.levels[1].1;
-            let database = dataset.database.as_ref().or(self.defaults.database.as_ref());
-            for (key, own_value, theirs) in
-                [("table", &own.table, dataset.table.as_ref()), ("database", &own.database, database)]
-            {
-                if own.dataset.is_some() && own_value.is_some() && own_value.as_ref() != theirs {
+            let database_key = if own.databases.is_some() { "databases" } else { "database" };
+            for (key, differs) in [
+                ("table", own.table.is_some() && own.table != dataset.table),
+                (database_key, self.databases_of(&policy.settings) != self.databases_of(dataset)),
+            ] {
+                if own.dataset.is_some() && differs {
                     return Err(policy.problem(
                         key,
                         Error::usage("it differs from its dataset's").remedy("Leave it out, or add another dataset."),
                     ));
                 }
             }
-            self.resolve(policy, &policies, References::Keep)?;
+            for database in self.tenants(policy) {
+                self.resolve(policy, database, &policies, References::Keep)?;
+            }
         }
         Mailer::check(&self.notify)
     }
@@ -94,8 +97,25 @@ impl Config {
         let both = Error::usage("frequency and schedule exclude each other");
         let outcomes = [
             ("database", each(&own.database, |name| self.database_at(name, References::Keep))),
-            ("to", each(&own.to, |name| self.store_at(name, References::Keep))),
-            ("backend", each(&own.backend, |name| self.database_at(name, References::Keep))),
+            (
+                "databases",
+                each(&own.databases, |patterns| match own.database {
+                    Some(_) => Err(Error::usage("database and databases exclude each other")),
+                    None => self.check_patterns(patterns),
+                }),
+            ),
+            ("at_once", within(own.at_once.map(f64::from), 1.0, 1000.0)),
+            ("split", within(own.split.map(f64::from), 1.0, Slice::MOST.into())),
+            (
+                "to",
+                each(own.to.iter().filter(|name| !name.contains(EACH)), |name| self.store_at(name, References::Keep)),
+            ),
+            (
+                "backend",
+                each(own.backend.iter().filter(|name| !name.contains(EACH)), |name| {
+                    self.database_at(name, References::Keep)
+                }),
+            ),
             ("delete", each(own.delete.iter().flatten(), |text| text.parse::<FilterSpec>())),
             (
                 "set",

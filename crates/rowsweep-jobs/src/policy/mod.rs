@@ -54,6 +54,9 @@ fn merged(levels: &[(Level, Settings); 3]) -> Settings {
     if let Some((_, nearest)) = levels.iter().find(|(_, level)| level.frequency.is_some() || level.schedule.is_some()) {
         (merged.frequency, merged.schedule) = (nearest.frequency.clone(), nearest.schedule.clone());
     }
+    if let Some((_, nearest)) = levels.iter().find(|(_, level)| level.database.is_some() || level.databases.is_some()) {
+        (merged.database, merged.databases) = (nearest.database.clone(), nearest.databases.clone());
+    }
     merged
 }
 

@@ -9,7 +9,9 @@ use rowsweep_core::{
 use rowsweep_engine::TransferSpec;
 
 use super::{Origin, Policy, span_of};
-use crate::config::{Checked, Config, Figure, PolicyAction, Problem, References, Settings, real_root};
+use crate::config::{
+    Checked, Config, EACH, Figure, PolicyAction, Problem, References, Settings, for_database, real_root,
+};
 use crate::{Destination, Work};
 
 const MOST_ORPHANS_PERCENT: f64 = 90.0;
@@ -23,9 +25,15 @@ pub(super) fn parse_size(size: &Figure) -> Result<u64> {
 }
 
 impl Config {
-    /// A policy's jobs, in order. Only an `expire` has several: one for each store.
-    pub fn work(&self, policy: &Policy) -> Result<Vec<Work>> {
-        Ok(self.resolve(policy, &self.all_policies()?, References::Expand)?)
+    /// Each database of a policy, or `None` alone if it has none.
+    pub(crate) fn tenants<'a>(&'a self, policy: &'a Policy) -> Vec<Option<&'a str>> {
+        let names = self.databases_of(&policy.settings);
+        if names.is_empty() { vec![None] } else { names.into_iter().map(|name| Some(name.as_str())).collect() }
+    }
+
+    /// A policy's jobs in one of those, in order. Only an `expire` has several: one for each store.
+    pub fn work(&self, policy: &Policy, tenant: Option<&str>) -> Result<Vec<Work>> {
+        Ok(self.resolve(policy, tenant, &self.all_policies()?, References::Expand)?)
     }
 
     /// For a sweep that is no policy's: the tables in its database whose files are pruned, each after its policy.
@@ -39,8 +47,14 @@ impl Config {
         here.filter_map(|policy| Some((policy.name.clone(), policy.settings.table.clone()?))).collect()
     }
 
-    pub(crate) fn resolve(&self, policy: &Policy, all: &[Policy], references: References) -> Checked<Vec<Work>> {
-        Resolver { config: self, all, policy, references }.work()
+    pub(crate) fn resolve(
+        &self,
+        policy: &Policy,
+        tenant: Option<&str>,
+        all: &[Policy],
+        references: References,
+    ) -> Checked<Vec<Work>> {
+        Resolver { config: self, all, policy, tenant, references }.work()
     }
 }
 
@@ -49,6 +63,8 @@ struct Resolver<'a> {
     config: &'a Config,
     all: &'a [Policy],
     policy: &'a Policy,
+    /// The name of the database.
+    tenant: Option<&'a str>,
     references: References,
 }
 
@@ -63,18 +79,33 @@ impl Resolver<'_> {
     }
 
     fn database(&self) -> Checked<String> {
-        let name = self.needed(&self.policy.settings.database, "dataset, or database and table", "")?;
+        let name = self.needed(&self.tenant.map(str::to_owned), "dataset, or database and table", "")?;
         self.config.database_at(&name, self.references).map_err(|error| self.policy.problem("database", error))
     }
 
     fn store(&self) -> Checked<String> {
         let name = self.needed(&self.policy.settings.to, "to, which names a store", "")?;
-        self.config.store_at(&name, self.references).map_err(|error| self.policy.problem("to", error))
+        let own = self.config.own_place(&name, self.tenant).map_err(|error| self.policy.problem("to", error))?;
+        self.check_is_own(own != name, "to", "a store holds the archive of one database")?;
+        self.config.store_at(&own, self.references).map_err(|error| self.policy.problem("to", error))
+    }
+
+    /// Where a policy has many databases, some places must be each one's own.
+    fn check_is_own(&self, is_own: bool, key: &str, why: &str) -> Checked<()> {
+        match is_own || self.policy.settings.databases.is_none() {
+            true => Ok(()),
+            false => Err(self
+                .policy
+                .problem(key, Error::usage(why).remedy(format!("Put {EACH} in its path, as in s3://bucket/{EACH}.")))),
+        }
     }
 
     fn other_database(&self, name: &Option<String>, key: &str) -> Checked<String> {
         let name = self.needed(name, &format!("{key}, which names a database"), "")?;
-        self.config.database_at(&name, self.references).map_err(|error| self.policy.problem(key, error))
+        self.config
+            .own_place(&name, self.tenant)
+            .and_then(|own| self.config.database_at(&own, self.references))
+            .map_err(|error| self.policy.problem(key, error))
     }
 
     fn snapshot(&self) -> Checked<Work> {
@@ -213,6 +244,7 @@ impl Resolver<'_> {
                 .database()
                 .map(|own| self.config.pruned_in(&own, self.all, self.references))
                 .unwrap_or_default(),
+            slice: None,
             spared: if is_age_off { self.spared()? } else { Vec::new() },
         };
         let family = FamilySpec {
@@ -263,9 +295,9 @@ impl Resolver<'_> {
 
     /// Where a dataset's database is, as far as the file says, whatever it is called.
     fn written_database(&self, settings: &Settings) -> Option<String> {
-        self.config
-            .database_at(settings.database.as_ref().or(self.config.defaults.database.as_ref())?, References::Keep)
-            .ok()
+        let names = self.config.databases_of(settings);
+        let name = names.iter().find(|name| Some(name.as_str()) == self.tenant).or(names.first())?;
+        self.config.database_at(name, References::Keep).ok()
     }
 
     /// The policies that archive rows of this database before they delete them.
@@ -284,8 +316,10 @@ impl Resolver<'_> {
     }
 
     fn owner(&self, name: &str, dataset: &Settings) -> Checked<OwnerSpec> {
+        let names = Vec::from_iter(self.config.databases_of(dataset).into_iter().map(String::as_str));
+        let tenant = self.tenant.filter(|own| names.contains(own)).or(names.first().copied());
         let content = dataset.content.iter().flatten().map(|content| {
-            let root = real_root(&self.references.apply(&content.root)?);
+            let root = real_root(&self.references.apply(&for_database(&content.root, tenant)?)?);
             if root.is_empty() {
                 Err(Error::usage("the root can't be /"))
             } else {
@@ -308,6 +342,8 @@ impl Resolver<'_> {
         if owners[0].content.is_empty() {
             return Ok(Vec::new());
         }
+        let is_own = dataset.content.iter().flatten().all(|content| content.root.contains(EACH));
+        self.check_is_own(is_own, "content", "one database's rows would own another's files")?;
         for (other_name, other) in &self.config.datasets {
             let owner = self.owner(other_name, other)?;
             if owners.contains(&owner) && self.written_database(other) == self.written_database(dataset)
@@ -327,7 +363,9 @@ impl Resolver<'_> {
         let stores = self.config.stores.keys().chain(self.all.iter().filter_map(|policy| policy.settings.to.as_ref()));
         // A SQLite file is in the same danger.
         let places = stores.chain(self.config.databases.keys()).chain(&self.policy.settings.database);
-        let places = places.filter_map(|name| self.config.store_at(name, self.references).ok());
+        let places = places.filter_map(|name| {
+            self.config.store_at(&self.config.own_place(name, self.tenant).ok()?, self.references).ok()
+        });
         for store in places.map(|place| real_root(place.trim_start_matches("sqlite://"))) {
             let is_inside = |content: &&ContentPath| {
                 let start = format!("{}/{}", content.root, content.template.prefix());

@@ -55,7 +55,7 @@ pub(crate) struct Branch {
 /// As the table's dataset has it, or else as a sweep with no flags would.
 pub(crate) fn family(config: &Config, database: &str, inventory: &Inventory, table: &Table) -> Vec<Branch> {
     let is_its = |dataset: &&Settings| {
-        dataset.database.as_ref().or(config.defaults.database.as_ref()).is_some_and(|own| own == database)
+        config.databases_of(dataset).iter().any(|own| *own == database)
             && dataset
                 .table
                 .as_ref()

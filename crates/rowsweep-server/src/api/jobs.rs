@@ -78,7 +78,7 @@ pub(super) fn report(call: &Call) -> Answer {
 
 pub(super) fn cancel(call: &Call) -> Answer {
     let record = record(call)?;
-    if record.report.job.status != Status::Running {
+    if !record.report.job.status.is_open() {
         return Err(Problem::conflict(Error::refused("the job has already ended")));
     }
     call.app.catalog.cancel_job(&record.report.job.id)?;
@@ -87,7 +87,7 @@ pub(super) fn cancel(call: &Call) -> Answer {
 
 pub(super) fn retry(call: &Call) -> Answer {
     let (job, catalog) = (record(call)?.report.job, &call.app.catalog);
-    if matches!(job.status, Status::Running | Status::Succeeded) {
+    if job.status.is_open() || job.status == Status::Succeeded {
         return Err(Problem::conflict(Error::refused(format!(
             "only a job that ended badly is retried, and this one's status is {}",
             job.status.name()

@@ -49,7 +49,11 @@ pub(crate) fn stated_policy(config: &Config, name: &str) -> Answer<Settings> {
 
 /// A request may keep what the host's file says, and can't add a place, nor SQL unless an admin sent it.
 fn check_rights(call: &Call, config: &Config, old: &Settings, new: &Settings) -> Answer<()> {
-    let known: Vec<String> = [false, true].into_iter().flat_map(|are_stores| config.place_names(are_stores)).collect();
+    let known: Vec<String> = [false, true]
+        .into_iter()
+        .flat_map(|are_stores| config.place_names(are_stores))
+        .chain(config.stores.keys().cloned())
+        .collect();
     let is_new = |new: &Option<String>, old: &Option<String>| {
         new != old && new.as_ref().is_some_and(|name| !known.contains(name))
     };
@@ -74,8 +78,15 @@ fn check_rights(call: &Call, config: &Config, old: &Settings, new: &Settings) ->
         };
         let sql =
             (settings.r#where.clone(), filtered(&settings.with), filtered(&settings.keep), filtered(&settings.detach));
-        (sql != Default::default())
-            .then(|| (sql, settings.dataset.clone(), settings.database.clone(), settings.table.clone()))
+        (sql != Default::default()).then(|| {
+            (
+                sql,
+                settings.dataset.clone(),
+                settings.database.clone(),
+                settings.databases.clone(),
+                settings.table.clone(),
+            )
+        })
     };
     if sql(old) == sql(new) { Ok(()) } else { call.check_may_write_sql() }
 }

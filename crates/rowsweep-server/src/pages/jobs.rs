@@ -15,7 +15,7 @@ fn controls(call: &Call, record: &JobRecord) -> Markup {
     let request = |what| format!("POST /api/v1/jobs/{}/{what}", encoded(&record.report.job.id));
     match record.report.job.status {
         _ if !call.may(Role::Operator) => html! {},
-        Status::Running => action("Cancel", &request("cancel"), json!({}), "refresh", None),
+        Status::Queued | Status::Running => action("Cancel", &request("cancel"), json!({}), "refresh", None),
         Status::Succeeded => html! {},
         // Their requests are not kept.
         _ if ["erase", "hold", "release"].contains(&record.report.job.action.as_str()) => html! {},
@@ -49,7 +49,7 @@ pub fn rows(call: &Call, records: &[JobRecord]) -> Markup {
 
 pub fn list(call: &Call) -> Answer {
     let (found, filter): (_, JobFilter) = (page(call)?, call.query()?);
-    let statuses = Status::RECORDED.map(|own| own.name().to_owned());
+    let statuses = Status::ALL.map(|own| own.name().to_owned());
     frame(
         call,
         "/jobs",

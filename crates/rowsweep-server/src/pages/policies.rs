@@ -1,5 +1,7 @@
 //! Delete Policies: the list, and the form for one.
 
+use std::collections::BTreeSet;
+
 use maud::html;
 use rowsweep_jobs::config::{PolicyAction, stated};
 use rowsweep_jobs::{Role, standings};
@@ -60,7 +62,12 @@ pub fn edit(call: &Call) -> Answer {
         Vec::from_iter(config.datasets.keys().cloned()),
         Vec::from_iter(config.place_names(false)),
     );
-    let places = Vec::from_iter(config.place_names(true).union(&config.place_names(false)).cloned());
+    let places = Vec::from_iter(BTreeSet::from_iter(
+        [true, false]
+            .into_iter()
+            .flat_map(|are_stores| config.place_names(are_stores))
+            .chain(config.stores.keys().cloned()),
+    ));
     let (modes, triggers) = (
         ["offline_delete", "offline_delete_without_validation"].map(str::to_owned),
         ["fire", "skip"].map(str::to_owned),
@@ -69,7 +76,7 @@ pub fn edit(call: &Call) -> Answer {
     let groups = [
         ("What", vec![
             ("action", "Action", Choice(&actions), "Choose"), ("dataset", "Dataset", Choice(&datasets), "None"), ("database", "Database", Choice(&databases), "The dataset's"),
-            ("table", "Table", Text, "The dataset's"), ("to", "To", Choice(&places), "The default"), ("backend", "Backend", Choice(&databases), "Choose"),
+            ("databases", "Or several databases", List, "such as tenant-*"), ("table", "Table", Text, "The dataset's"), ("to", "To", Choice(&places), "The default"), ("backend", "Backend", Choice(&databases), "Choose"),
             ("into", "Into the table", Text, "Of the same name"), ("deletion_mode", "Then delete the source", Choice(&modes), "No"),
         ]),
         ("Which rows", vec![
@@ -83,6 +90,7 @@ pub fn edit(call: &Call) -> Answer {
         ("When and how", vec![
             ("enabled", "Enabled", Truth, "Yes, by default"), ("frequency", "Frequency", Text, "such as 1h"), ("schedule", "Or a cron schedule", Text, "such as 0 2 * * *"),
             ("window", "Window", Text, "such as 22:00-06:00"), ("timezone", "Time zone", Text, "UTC"), ("batch_size", "Batch size", Number, "Automatic"), ("triggers", "Triggers", Choice(&triggers), "Refuse, if any"),
+            ("at_once", "Jobs at once", Number, "4"), ("split", "Ranges of the key", Number, "1"),
         ]),
     ];
     let is_shown = |key: &str| groups.iter().flat_map(|(_, keys)| keys).any(|(own, ..)| *own == key);

@@ -24,7 +24,7 @@ fn shown(preview: &Preview) -> Outcome {
 }
 
 pub fn preview(work: Work, terminal: &Terminal) -> Result<Outcome> {
-    preview_order(&Order { work, policy: None }, terminal)
+    preview_order(&Order::from(work), terminal)
 }
 
 pub fn preview_order(order: &Order, terminal: &Terminal) -> Result<Outcome> {
@@ -40,7 +40,7 @@ pub fn preview_order(order: &Order, terminal: &Terminal) -> Result<Outcome> {
 }
 
 pub fn run(work: Work, terminal: &Terminal) -> Result<Outcome> {
-    let order = Order { work, policy: None };
+    let order = Order::from(work);
     let outcome = if terminal.manner.dry_run { preview_order(&order, terminal) } else { run_order(&order, terminal) };
     Ok(outcome.unwrap_or_else(|error| Outcome::of_job(&Tally::new(order.job()).report(Err(error)))))
 }

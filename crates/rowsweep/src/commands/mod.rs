@@ -9,10 +9,11 @@ pub mod serve;
 mod setup;
 mod sql;
 mod store;
+pub mod temporal;
 pub mod users;
 
 use clap::CommandFactory;
-use rowsweep_core::{Action, Result, SnapshotSpec};
+use rowsweep_core::{Action, Error, Result, SnapshotSpec};
 use rowsweep_engine::TransferSpec;
 use rowsweep_jobs::{Destination, JobQuery, Work};
 use serde_json::json;
@@ -87,12 +88,19 @@ fn dispatch(mut command: Command, terminal: &Terminal) -> Result<Outcome> {
         Command::Policies => policies::list(terminal),
         Command::Run { policies, force_cleanup } => policies::run(&policies, force_cleanup, terminal),
         Command::Serve(args) => serve::run(args, terminal),
+        Command::Worker(args) => temporal::work(&args, terminal),
         Command::User(command) => users::run(command, terminal),
         Command::Jobs { status, policy, limit } => {
             records::jobs(&JobQuery { status, policy, limit, after: None }, terminal)
         }
         Command::Report { job, format } => records::report(&job, format, terminal),
         Command::Audit(args) => records::audit(args, terminal),
+        Command::ManPages { folder } => {
+            let written =
+                std::fs::create_dir_all(&folder).and_then(|()| clap_mangen::generate_to(Cli::command(), &folder));
+            written.map_err(|error| Error::refused(format!("could not write to {}: {error}", folder.display())))?;
+            Ok(Outcome::done(String::new(), &json!({"folder": folder})))
+        }
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "rowsweep", &mut script);

@@ -76,7 +76,7 @@ pub fn run(names: &[String], force_cleanup: bool, terminal: &Terminal) -> Result
     for cycle in cycles.iter().take_while(|_| terminal.control.check().is_ok()) {
         terminal.tell(&format!("== {}\n", cycle.policy.name));
         if terminal.manner.dry_run {
-            let previews = cycle.orders().map_or_else(
+            let previews = cycle.all_orders().map_or_else(
                 |error| vec![Err(error)],
                 |orders| orders.iter().map(|order| preview_order(order, terminal)).collect(),
             );

@@ -44,9 +44,13 @@ mod with {
         let check = || terminal.control.check();
         let query =
             rowsweep_query::Query { sql: &args.sql, format, most_memory: args.max_memory.as_u64(), check: &check };
+        let run = |out: &mut (dyn Write + Send)| match &args.engine {
+            Some(url) => rowsweep_query::query_on_trino(&store, url, &query, &|warning| terminal.warn(warning), out),
+            None => rowsweep_query::query(&store, &query, out),
+        };
         let Some(path) = &args.output else {
             let mut out = BufWriter::new(Reader { is_gone: false, has_read: false });
-            let outcome = rowsweep_query::query(&store, &query, &mut out);
+            let outcome = run(&mut out);
             let (reader, _unsent) = out.into_parts();
             return match outcome {
                 // What has been printed can't be followed by a second object.
@@ -57,7 +61,7 @@ mod with {
                 _ => Ok(Outcome::done(String::new(), &())),
             };
         };
-        let rows = write_whole(path, |out| rowsweep_query::query(&store, &query, out))?;
+        let rows = write_whole(path, run)?;
         Ok(Outcome::done(
             format!("wrote {} to {}\n", counted(rows, "row"), path.display()),
             &json!({"rows": rows, "output": path}),

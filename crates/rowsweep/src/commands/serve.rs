@@ -1,15 +1,15 @@
 //! `serve`.
 
-use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
 use bytesize::ByteSize;
 use rowsweep_core::{Result, parse_duration};
-use rowsweep_server::{Log, Options, QueryEngine, Server, Transport};
+use rowsweep_server::{Options, QueryEngine, Server, Transport};
 use rowsweep_store::{QueryLimits, RowFilter};
 use serde_json::json;
 
 use super::query::{ROW_FILTER, for_server};
+use super::temporal::{Temporal, fleet};
 use crate::outcome::Outcome;
 use crate::terminal::Terminal;
 
@@ -35,6 +35,8 @@ pub struct Serve {
     /// Past this, a query's sorts and aggregates use temporary files
     #[arg(long, value_name = "SIZE", default_value = "512MB")]
     query_memory: ByteSize,
+    #[command(flatten)]
+    temporal: Temporal,
 }
 
 pub fn run(args: Serve, terminal: &Terminal) -> Result<Outcome> {
@@ -53,7 +55,8 @@ pub fn run(args: Serve, terminal: &Terminal) -> Result<Outcome> {
         token: std::env::var("ROWSWEEP_TOKEN").ok(),
 
         engine: QueryEngine { filter: RowFilter { limits, ..ROW_FILTER }, query: for_server },
-        log: Log { is_json: terminal.manner.json || !io::stderr().is_terminal() },
+        log: terminal.log(),
+        fleet: args.temporal.temporal.is_some().then(|| fleet(&args.temporal)).transpose()?,
     };
     let server = Server::bind(options, terminal.catalog()?, terminal.control.clone())?;
     let link = server.first_link()?;

@@ -4,7 +4,13 @@ use serde_json::{Value, json};
 
 use crate::support::policies::{DATASET, MOVE, TRANSFERS, policy};
 use crate::support::server::{Server, request};
-use crate::support::{Engine, Running, World, files_under, on_every_engine, setting};
+use crate::support::{Engine, Running, World, files_under, on_both_catalogs, on_every_engine, setting};
+
+on_both_catalogs!(
+    every_operation_needs_a_caller_and_every_change_a_role,
+    a_link_works_once_and_a_session_needs_its_csrf_token,
+    a_job_is_cancelled_and_one_whose_server_died_is_marked_and_retried
+);
 
 on_every_engine!(requests_at_once_start_one_job_under_the_users_name);
 
@@ -45,9 +51,8 @@ fn requests_at_once_start_one_job_under_the_users_name(engine: Engine) {
     assert!(server.call("GET /metrics", Value::Null).text.contains("rowsweep_jobs{status=\"succeeded\"} 1"));
 }
 
-#[test]
-fn every_operation_needs_a_caller_and_every_change_a_role() {
-    let (world, server) = serving(Engine::Sqlite, "", "");
+fn every_operation_needs_a_caller_and_every_change_a_role(engine: Engine) {
+    let (world, server) = serving(engine, "", "");
     let (viewer, operator, document) =
         (token(&world, "viewer"), token(&world, "operator"), server.get("~/openapi.json"));
     for (path, methods) in document["paths"].as_object().unwrap().iter().filter(|(path, _)| *path != "/healthz") {
@@ -88,9 +93,8 @@ fn every_operation_needs_a_caller_and_every_change_a_role() {
     world.run("serve --listen 0.0.0.0:0").exits(1).says("--tls-cert");
 }
 
-#[test]
-fn a_link_works_once_and_a_session_needs_its_csrf_token() {
-    let (_world, server) = serving(Engine::Sqlite, "", "");
+fn a_link_works_once_and_a_session_needs_its_csrf_token(engine: Engine) {
+    let (_world, server) = serving(engine, "", "");
     assert!(!request(&server.link, "GET ", &[], "").headers.contains_key("set-cookie"));
     let follow = || request(&server.url, "POST /sign-in/link", &[], server.link.split_once('?').unwrap().1);
     let cookie = follow().headers["set-cookie"].to_str().unwrap().to_owned();
@@ -118,9 +122,8 @@ fn a_link_works_once_and_a_session_needs_its_csrf_token() {
     assert_eq!(request(&server.url, "GET /jobs", &[], "").headers["location"], "/sign-in");
 }
 
-#[test]
-fn a_job_is_cancelled_and_one_whose_server_died_is_marked_and_retried() {
-    let (mut world, server) = serving(Engine::Sqlite, "batch_size = 1\nmax_rate = 1", "");
+fn a_job_is_cancelled_and_one_whose_server_died_is_marked_and_retried(engine: Engine) {
+    let (mut world, server) = serving(engine, "batch_size = 1\nmax_rate = 1", "");
     let path = |job: &Value, what: &str| format!("POST ~/jobs/{}/{what}", job["id"].as_str().unwrap());
     let first = server.call("POST ~/policies/p/run", Value::Null).is(202);
     server.call(&path(&first, "cancel"), Value::Null).is(202);

@@ -1,6 +1,8 @@
 //! The record of what was deleted.
 
-use crate::support::{Engine, OLD_ORDERS, SHOP, World, numbers, on_every_engine};
+use crate::support::{Engine, OLD_ORDERS, SHOP, World, numbers, on_both_catalogs, on_every_engine};
+
+on_both_catalogs!(any_edit_or_gap_is_found, keys_are_kept_compactly);
 
 on_every_engine!(
     each_deleted_key_has_one_entry,
@@ -67,16 +69,15 @@ fn an_entry_survives_a_crash(engine: Engine) {
 fn no_row_goes_unaudited(engine: Engine) {
     let world = World::new(engine, SHOP);
     world.copy("orders --where 'id = 1'").exits(0);
-    world
-        .catalog()
-        .execute_batch("CREATE TRIGGER full BEFORE INSERT ON audit BEGIN SELECT RAISE(ABORT, 'disk is full'); END")
-        .unwrap();
+    world.catalog().query(match world.shared_catalog {
+        Some(_) => "ALTER TABLE audit ADD CONSTRAINT \"disk is full\" CHECK (false)",
+        None => "CREATE TRIGGER full BEFORE INSERT ON audit BEGIN SELECT RAISE(ABORT, 'disk is full'); END",
+    });
     world.move_(OLD_ORDERS).exits(1).says("disk is full");
     assert_eq!([world.db.count("orders"), world.shown("orders", "copies")], [8, 6]);
 }
 
-#[test]
-fn any_edit_or_gap_is_found() {
+fn any_edit_or_gap_is_found(engine: Engine) {
     for (tampering, says) in [
         ("UPDATE audit SET user_name = 'someone' WHERE entry = 3", "entry 3 was edited"),
         ("UPDATE audit SET at = at + 1 WHERE entry = 1", "entry 1 was edited"),
@@ -95,24 +96,22 @@ fn any_edit_or_gap_is_found() {
             "cut or rebuilt",
         ),
     ] {
-        let world = World::new(Engine::Sqlite, SHOP);
+        let world = World::new(engine, SHOP);
         let purged = world.run(&format!("purge DB {OLD_ORDERS} --yes --batch-size 2 --workers 1")).exits(0);
         let check = format!("audit --verify --expect {}", purged.stderr.trim().rsplit("hash=").next().unwrap());
         world.run(&check).exits(0);
-        world.catalog().execute_batch(tampering).unwrap();
+        world.catalog().query(tampering);
         world.run(&check).exits(1).says(says);
     }
 }
 
-#[test]
-fn keys_are_kept_compactly() {
+fn keys_are_kept_compactly(engine: Engine) {
     let world = World::new(
-        Engine::Sqlite,
+        engine,
         &format!("CREATE TABLE t (id integer PRIMARY KEY); INSERT INTO t SELECT 3 * i FROM {}", numbers(100_000)),
     );
     world.run("purge DB t --all --yes").exits(0);
-    let bytes: i64 =
-        world.catalog().query_row("SELECT sum(length(root_keys)) FROM audit", [], |row| row.get(0)).unwrap();
+    let bytes: i64 = world.catalog().query("SELECT sum(length(root_keys)) FROM audit")[0].parse().unwrap();
     assert!(bytes < 2000, "{bytes}");
     assert_eq!([299_997, 299_998].map(|key| world.audit(&format!("--key {key}")).len()), [1, 0]);
 }

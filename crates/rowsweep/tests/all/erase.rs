@@ -3,7 +3,9 @@
 use std::process::Command;
 
 use crate::support::policies::{CONTENT, MOVE};
-use crate::support::{Engine, Running, Shelf, World, files_under, on_every_engine, setting};
+use crate::support::{Engine, Running, Shelf, World, files_under, on_both_catalogs, on_every_engine, setting};
+
+on_both_catalogs!(the_audit_loses_keys_and_typed_values_and_still_shows_tampering);
 
 on_every_engine!(nothing_is_left_in_the_store_or_the_catalog, archive_tables_lose_the_rows_too);
 
@@ -32,7 +34,9 @@ fn nothing_is_left_in_the_store_or_the_catalog(engine: Engine) {
     );
     world.start_move("orders --all", "after-file-write=panic").wait().was_killed();
     world.move_("orders --where \"state = 'closed' OR address = 'zq5 road'\"").exits(0);
-    for place in ["tables/", "hidden/", "runs/", "catalog.db"] {
+    for place in
+        ["tables/", "hidden/", "runs/"].into_iter().chain(world.shared_catalog.is_none().then_some("catalog.db"))
+    {
         assert!(traces(&world, "zq5").iter().any(|file| file.contains(place)), "{place}");
     }
     world.run("erase store customer --where \"email = 'zq5@example.com'\" --yes").exits(2).says("only by id");
@@ -188,17 +192,16 @@ fn a_copy_goes_with_its_children_though_its_key_was_used_again() {
     );
 }
 
-#[test]
-fn the_audit_loses_keys_and_typed_values_and_still_shows_tampering() {
-    let world = World::new(Engine::Sqlite, SHOP);
+fn the_audit_loses_keys_and_typed_values_and_still_shows_tampering(engine: Engine) {
+    let world = World::new(engine, SHOP);
     world.move_("customer --where \"id IN (5, 6) AND email <> 'zq7@example.com'\" --with orders").exits(0);
     world.run("erase store customer --where \"email = 'zq7@example.com'\" --yes").exits(0);
-    assert_eq!(traces(&world, "zq7"), [""; 0]);
+    assert!(traces(&world, "zq7").is_empty() && !world.run("audit").stdout.contains("zq7"));
     world.run("audit --verify").exits(0);
-    world.catalog().execute("UPDATE audit SET rule = rule || ' OR false' WHERE entry = 1", []).unwrap();
+    world.catalog().query("UPDATE audit SET rule = rule || ' OR false' WHERE entry = 1");
     world.run(ERASE).exits(0);
     assert!(world.audit("--key 6")[0]["rule"].as_str().unwrap().contains("id IN (<erased>, 6)"));
-    world.run("audit --verify").exits(1).says("entry 1 was edited");
+    world.run("audit --verify").exits(1).says("entry 1 was blanked");
 }
 
 #[test]

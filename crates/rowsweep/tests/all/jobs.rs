@@ -2,7 +2,9 @@
 
 use serde_json::Value;
 
-use crate::support::{Engine, OLD_ORDERS, SHOP, World, on_every_engine, wait_until};
+use crate::support::{Database, Engine, OLD_ORDERS, SHOP, World, on_both_catalogs, on_every_engine, wait_until};
+
+on_both_catalogs!(jobs_that_start_at_once_share_a_new_catalog);
 
 on_every_engine!(
     every_job_is_recorded,
@@ -43,7 +45,7 @@ fn progress_is_live_and_a_dead_job_has_failed(engine: Engine) {
     );
     world.run("jobs").says("33%");
     running.kill();
-    assert_eq!(listed(&world, "status"), "failed");
+    wait_until(|| listed(&world, "status") == "failed");
     let report = world.run(&format!("report {} --json", job["name"].as_str().unwrap())).exits(0);
     assert_eq!((report.errors(), report.rows("deleted")), (vec!["orders interrupted 1".to_owned()], 6));
 }
@@ -101,11 +103,10 @@ fn the_catalog_can_be_named_and_only_a_catalog_is_taken_for_one() {
     world.move_(OLD_ORDERS).exits(1).says("has format 99").says("Upgrade rowsweep");
 }
 
-#[test]
-fn jobs_that_start_at_once_share_a_new_catalog() {
+fn jobs_that_start_at_once_share_a_new_catalog(engine: Engine) {
     let tables: String =
         (0..6).map(|n| format!("CREATE TABLE t{n} (id int PRIMARY KEY); INSERT INTO t{n} VALUES (1), (2);")).collect();
-    let world = World::new(Engine::Postgres, &tables);
+    let world = World::new(engine, &tables);
     let running: Vec<_> =
         (0..6).map(|n| world.start(&format!("purge DB t{n} --all --yes --batch-size 1"), "")).collect();
     running.into_iter().for_each(|job| _ = job.wait().exits(0));
@@ -124,4 +125,27 @@ fn no_password_reaches_the_catalog() {
     for file in crate::support::files_under(&world.path(".local")) {
         assert!(!String::from_utf8_lossy(&std::fs::read(file).unwrap()).contains("hunter2"));
     }
+}
+
+#[test]
+fn a_postgres_catalog_is_created_by_an_ordinary_role_and_outlasts_its_connections() {
+    let mut world = World::new(Engine::Sqlite, SHOP);
+    let catalog = world.shared_catalog.insert(Database::new(Engine::PostgresOrdinary));
+    let (name, url) = (catalog.name.clone(), catalog.url().replace('@', ":hunter2@"));
+    world.run(&format!("plan DB {OLD_ORDERS}")).exits(0);
+    let refused = world.move_(&format!("{OLD_ORDERS} --catalog {url}")).exits(1).says("permission denied");
+    assert!(!format!("{refused:?}").contains("hunter2"));
+    world.catalog().query(&format!("CREATE SCHEMA rowsweep AUTHORIZATION {name}; CREATE TABLE theirs (id int)"));
+    world.move_(OLD_ORDERS).exits(1).says("some other database");
+    world.catalog().query("DROP TABLE theirs");
+
+    let running =
+        world.start_move(&format!("{OLD_ORDERS} --batch-size 2 --workers 1"), "after-select=1*off->print(held)").held();
+    world
+        .catalog()
+        .query(&format!("SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE usename = '{name}'"));
+    assert_eq!((running.wait().exits(0).rows("deleted"), world.audit("").len()), (18, 3));
+    world.run("audit --verify").exits(0);
+    world.catalog().query("UPDATE catalog_format SET format = 99");
+    world.move_(OLD_ORDERS).exits(1).says("has format 99");
 }

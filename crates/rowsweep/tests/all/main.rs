@@ -45,5 +45,11 @@ mod sqlite;
 mod stores;
 mod suggest;
 mod support;
+#[cfg(all(feature = "query", feature = "temporal"))]
+mod temporal;
+#[cfg(feature = "query")]
+mod tenants;
+#[cfg(feature = "query")]
+mod trino;
 mod values;
 mod verify;

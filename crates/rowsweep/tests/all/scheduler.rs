@@ -1,15 +1,21 @@
 //! `serve`. The arithmetic of schedules has its own tests, which need no clock.
 
 use crate::support::policies::{DATASET, MOVE, TRANSFERS, policy};
-use crate::support::{Engine, World, wait_until};
+use crate::support::{Engine, World, on_both_catalogs, wait_until};
+
+on_both_catalogs!(
+    apply_takes_effect_at_once_and_a_failure_stops_no_other_policy,
+    a_policy_never_overlaps_itself,
+    a_missed_run_happens_once_and_only_inside_its_window,
+    a_run_that_was_cut_short_happens_again
+);
 
 fn jobs_of(world: &World, policy: &str, status: &str) -> usize {
     world.jobs().iter().filter(|job| job["policy"] == policy && job["status"] == status).count()
 }
 
-#[test]
-fn apply_takes_effect_at_once_and_a_failure_stops_no_other_policy() {
-    let world = World::new(Engine::Postgres, TRANSFERS);
+fn apply_takes_effect_at_once_and_a_failure_stops_no_other_policy(engine: Engine) {
+    let world = World::new(engine, TRANSFERS);
     let server = world.start("serve --listen 127.0.0.1:0", "");
     server.wait_for_error_output("started");
     let failing = "[policies.a]\ndatabase = '${UNSET}'\ntable = 't'\naction = 'purge'\nall = true";
@@ -25,9 +31,8 @@ fn apply_takes_effect_at_once_and_a_failure_stops_no_other_policy() {
     server.wait().exits(0).says("AUDIT").says("the variable UNSET is not set");
 }
 
-#[test]
-fn a_policy_never_overlaps_itself() {
-    let world = World::new(Engine::Postgres, TRANSFERS);
+fn a_policy_never_overlaps_itself(engine: Engine) {
+    let world = World::new(engine, TRANSFERS);
     let clock = "[policies.clock]\ndatabase = 'app'\ntable = 'step'\naction = 'purge'\nwhere = 'id < 0'";
     world.apply(&format!("[defaults]\nfrequency = '1s'\n{DATASET}{clock}{}", policy("p", MOVE))).exits(0);
     let mut first = world.start("serve --listen 127.0.0.1:0", "after-end=print(held)").held();
@@ -40,9 +45,8 @@ fn a_policy_never_overlaps_itself() {
     wait_until(|| jobs_of(&world, "p", "succeeded") >= 2);
 }
 
-#[test]
-fn a_missed_run_happens_once_and_only_inside_its_window() {
-    let world = World::new(Engine::Sqlite, TRANSFERS);
+fn a_missed_run_happens_once_and_only_inside_its_window(engine: Engine) {
+    let world = World::new(engine, TRANSFERS);
     let hour = |later: i64| {
         jiff::Timestamp::from_second(jiff::Timestamp::now().as_second() + later * 3600)
             .unwrap()
@@ -58,7 +62,7 @@ fn a_missed_run_happens_once_and_only_inside_its_window() {
         purge("clock", 0, "schedule = '* * * * * *'"),
     ];
     world.apply(&format!("{DATASET}{}", policies.concat())).exits(0);
-    world.catalog().execute("UPDATE turns SET since = 0, last_run = 0 WHERE policy = 'missed'", []).unwrap();
+    world.catalog().query("UPDATE turns SET since = 0, last_run = 0 WHERE policy = 'missed'");
     for ticks in [3, 6] {
         let server = world.start("serve --listen 127.0.0.1:0", "");
         wait_until(|| jobs_of(&world, "clock", "succeeded") >= ticks);
@@ -69,9 +73,8 @@ fn a_missed_run_happens_once_and_only_inside_its_window() {
     world.run("policies").exits(0).says("-01-01 00:00 UTC").says("disabled");
 }
 
-#[test]
-fn a_run_that_was_cut_short_happens_again() {
-    let world = World::new(Engine::Sqlite, TRANSFERS);
+fn a_run_that_was_cut_short_happens_again(engine: Engine) {
+    let world = World::new(engine, TRANSFERS);
     world.apply_one("", &format!("{MOVE}\nfrequency = '1 week'\nbatch_size = 1"));
     world.start("serve --listen 127.0.0.1:0", "after-commit=panic").wait().was_killed();
     let _server = world.start("serve --listen 127.0.0.1:0", "");

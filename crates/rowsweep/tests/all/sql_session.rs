@@ -158,7 +158,8 @@ fn the_session_is_a_rust_api_too() {
     use rowsweep_engine::{Control, Failover, SqlSession, Tally, new_job};
     let sides = Sides::new(Engine::Sqlite, "");
     let (front, backend) = (rowsweep_db::open(&sides.0.db.url()).unwrap(), rowsweep_db::open(&sides.1.url()).unwrap());
-    let (catalog, control) = (rowsweep_jobs::Catalog::open(&sides.0.path("catalog.db")).unwrap(), Control::default());
+    let (catalog, control) =
+        (rowsweep_jobs::Catalog::open(&sides.0.path("catalog.db").to_string_lossy()).unwrap(), Control::default());
     let report = rowsweep_jobs::Runner::new(&control).record(
         &catalog,
         &Tally::new(new_job("cleanup", "sql", None)),

@@ -5,6 +5,7 @@ pub mod policies;
 mod process;
 pub mod proxy;
 pub mod server;
+pub mod tenants;
 
 use std::path::{Path, PathBuf};
 
@@ -44,7 +45,13 @@ macro_rules! where_keyless_rows_move {
         );
     };
 }
-pub(crate) use {on_engines, on_every_engine, where_keyless_rows_move};
+macro_rules! on_both_catalogs {
+    ($($names:tt)+) => {
+        crate::support::on_engines!([sqlite_catalog: Postgres, postgres_catalog: PostgresNewest] $($names)+);
+    };
+}
+
+pub(crate) use {on_both_catalogs, on_engines, on_every_engine, where_keyless_rows_move};
 
 /// Where a world's store is.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -95,6 +102,8 @@ pub struct World {
     folder: TempDir,
     store: String,
     pub archive: Option<Database>,
+    /// Unless the catalog is a SQLite file.
+    pub shared_catalog: Option<Database>,
     pub variables: Vec<(&'static str, String)>,
     /// A command line that rowsweep's is appended to.
     pub launcher: Vec<String>,
@@ -105,9 +114,11 @@ impl World {
         Self::around(Database::new(engine), sql)
     }
 
+    /// On the newest PostgreSQL the catalog is in PostgreSQL too, so every test of that engine is one of that catalog.
     pub fn around(db: Database, sql: &str) -> Self {
         db.execute(sql);
         Self {
+            shared_catalog: (db.engine == Engine::PostgresNewest).then(|| Database::new(Engine::PostgresNewest)),
             db,
             folder: tempfile::tempdir().unwrap(),
             store: "store".to_owned(),
@@ -148,7 +159,12 @@ impl World {
             command = std::process::Command::new(program);
             command.args(arguments).arg(rowsweep().get_program());
         }
-        command.env_clear().env("HOME", self.folder.path()).env("FAILPOINTS", failpoints).envs(self.variables.clone());
+        command
+            .env_clear()
+            .envs(self.shared_catalog.iter().map(|catalog| ("ROWSWEEP_CATALOG", catalog.url())))
+            .env("HOME", self.folder.path())
+            .env("FAILPOINTS", failpoints)
+            .envs(self.variables.clone());
         command.env("TEST_DATABASE", self.db.url()).env("TEST_STORE", &self.store);
         Running::start(command.args(words).current_dir(self.folder.path()))
     }
@@ -186,8 +202,14 @@ impl World {
         self.run(&format!("audit {arguments} --json")).exits(0).json()["entries"].as_array().unwrap().clone()
     }
 
-    pub fn catalog(&self) -> rusqlite::Connection {
-        rusqlite::Connection::open(self.path(".local/state/rowsweep/catalog.db")).unwrap()
+    pub fn catalog(&self) -> Client {
+        match self.shared_catalog.as_ref().map(Database::connect) {
+            Some(mut client) => {
+                client.query("SET search_path = rowsweep");
+                client
+            }
+            None => Client::Sqlite(rusqlite::Connection::open(self.path(".local/state/rowsweep/catalog.db")).unwrap()),
+        }
     }
 
     /// The lines of a query's result on the store, as CSV with no header.
@@ -279,11 +301,22 @@ pub fn damage_a_file(table_folder: &Path) {
 
 /// Polls until `condition` holds. The limit only keeps a broken test from hanging.
 #[track_caller]
-pub fn wait_until(mut condition: impl FnMut() -> bool) {
+pub fn wait_until(condition: impl FnMut() -> bool) {
+    poll(1, 5, condition);
+}
+
+/// For what takes several of Temporal's timeouts.
+#[track_caller]
+pub fn wait_for_minutes(most: u64, condition: impl FnMut() -> bool) {
+    poll(most, 200, condition);
+}
+
+#[track_caller]
+fn poll(minutes: u64, every_millis: u64, mut condition: impl FnMut() -> bool) {
     let start = std::time::Instant::now();
     while !condition() {
-        assert!(start.elapsed().as_secs() < 60, "gave up waiting");
-        std::thread::sleep(std::time::Duration::from_millis(5));
+        assert!(start.elapsed().as_secs() < 60 * minutes, "gave up waiting");
+        std::thread::sleep(std::time::Duration::from_millis(every_millis));
     }
 }
 
