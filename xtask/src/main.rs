@@ -93,8 +93,15 @@ fn test(postgres: &Path, filters: &[String], slow: bool) -> Result<()> {
 
 fn lint_scripts() -> Result<()> {
     run(&mut Command::new(tools::conda("actionlint")?.join("actionlint")))?;
-    run(Command::new(tools::conda("cargo-deny")?.join("cargo-deny"))
-        .args(["--locked", "--log-level", "error", "check", "licenses", "bans", "sources"]))?;
+    run(Command::new(tools::conda("cargo-deny")?.join("cargo-deny")).args([
+        "--locked",
+        "--log-level",
+        "error",
+        "check",
+        "licenses",
+        "bans",
+        "sources",
+    ]))?;
     let types = "--noEmit --strict --allowJs --target es2022 --module es2022";
     for (package, program, flags) in [("oxlint@0.16", "oxlint", "--deny-warnings"), ("typescript@5", "tsc", types)] {
         let (node, programs) = tools::npm(package)?;

@@ -103,6 +103,12 @@ pub enum Condition {
 impl Condition {
     pub const TRUE: Self = Self::All(Vec::new());
 
+    /// The columns sort after one key, and no later than another.
+    pub fn between(columns: &[Column], after: Option<Key>, up_to: Option<Key>) -> Self {
+        let after = after.map(|key| Self::After(columns.to_vec(), key));
+        Self::All(after.into_iter().chain(up_to.map(|key| Self::UpTo(columns.to_vec(), key))).collect())
+    }
+
     pub fn is_true(&self) -> bool {
         matches!(self, Self::All(parts) if parts.is_empty())
     }

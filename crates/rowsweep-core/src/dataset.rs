@@ -117,7 +117,10 @@ impl DatasetSpec {
     pub fn narrow(&self, rule: &mut Rule, schema: &Schema, zone: &TimeZone) -> Result<()> {
         let table = rule.table.clone();
         if let Some(slice) = &self.slice {
-            rule.also.push((slice.rows_of(&table), format!("its key is in range {}", slice.number + 1)));
+            rule.also.push((
+                Condition::between(&table.locator, slice.after.clone(), slice.up_to.clone()),
+                format!("its key is in range {}", slice.number + 1),
+            ));
             rule.slice = Some(slice.clone());
         }
         let completed =

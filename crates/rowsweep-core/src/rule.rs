@@ -63,6 +63,8 @@ pub struct KeepLast {
 /// One of the ranges of a table's key, each of which has a job of its own.
 #[derive(Debug, Clone)]
 pub struct Slice {
+    /// Slices of one division have no row in common.
+    pub division: String,
     pub number: u16,
     pub after: Option<Key>,
     pub up_to: Option<Key>,
@@ -70,16 +72,6 @@ pub struct Slice {
 
 impl Slice {
     pub const MOST: u16 = 64;
-
-    pub fn rows_of(&self, table: &Table) -> Condition {
-        let after = self.after.clone().map(|key| Condition::After(table.locator.clone(), key));
-        Condition::All(
-            after
-                .into_iter()
-                .chain(self.up_to.clone().map(|key| Condition::UpTo(table.locator.clone(), key)))
-                .collect(),
-        )
-    }
 }
 
 #[derive(Debug, Clone)]

@@ -90,8 +90,12 @@ pub(crate) fn lock_slice(
         }
         control.sleep(Duration::from_millis(100))?;
     }
-    Err(Error::refused(format!("another rowsweep job is already running on {table}"))
-        .remedy("Wait for it to end, or stop it."))
+    Err(is_taken(table))
+}
+
+pub(crate) fn is_taken(table: &TableName) -> Error {
+    Error::refused(format!("another rowsweep job is already running on {table}"))
+        .remedy("Wait for it to end, or stop it.")
 }
 
 /// Every row of a query, as keys.

@@ -11,6 +11,8 @@ pub(crate) struct Guess<'a> {
     pub key: &'a Column,
     /// Where the column can refer to any table, the one that says which.
     pub discriminator: Option<&'a Column>,
+    /// Its name only ends in the parent's, as `fixed_version_id` does.
+    pub is_qualified: bool,
 }
 
 /// Lower case with no underscores, so that `OrderId` and `order_id` are one.
@@ -64,15 +66,20 @@ pub(crate) fn guesses<'a>(schema: &'a Schema, parent: &'a Table) -> Vec<Guess<'a
                             .is_some_and(|rest| ["type", "class", "table"].contains(&rest))
                 })
             };
-            let discriminator =
-                name.strip_suffix("id").filter(|stem| !stem.is_empty() && !likely.contains(&name)).and_then(says_which);
+            let discriminator = name
+                .strip_suffix("id")
+                .filter(|stem| !stem.is_empty() && !likely.contains(&name) && child.key_columns() != [column.clone()])
+                .and_then(says_which);
             let is_own_key = column.name == key.name
                 && (kin.contains(&child.name) || child.inherits == parent.inherits && !parent.inherits.is_empty());
             let is_declared = || {
                 schema.relations_from(&child.name).iter().any(|relation| relation.child_columns.contains(&column.name))
             };
-            if !is_own_key && (likely.contains(&name) || discriminator.is_some()) && !is_declared() {
-                found.push(Guess { child, column, key, discriminator });
+            let mut endings = column.name.match_indices('_').map(|(at, _)| folded(&column.name[at..]));
+            let is_qualified =
+                !likely.contains(&name) && discriminator.is_none() && endings.any(|ending| likely.contains(&ending));
+            if !is_own_key && (likely.contains(&name) || discriminator.is_some() || is_qualified) && !is_declared() {
+                found.push(Guess { child, column, key, discriminator, is_qualified });
             }
         }
     }

@@ -10,7 +10,7 @@ use rowsweep_core::{Result, Schema, Selection, Slice, TableName, Value};
 use rowsweep_db::{Database, Fate, Query, Session, Transaction};
 use rowsweep_store::{Batch, Doubt, PieceId, RowSet, Run, State, Store, Stored};
 
-use crate::connection::Connection;
+use crate::connection::{Connection, is_taken};
 use crate::presence::{Counterpart, Presence, by_shape};
 
 /// Of a batch that was acknowledged, this many roots are enough to look for.
@@ -21,7 +21,7 @@ const SAMPLE: usize = 256;
 pub(crate) struct Held<'a> {
     /// Their job locks, or those of this slice of them.
     pub roots: &'a [TableName],
-    pub slice: Option<u16>,
+    pub slice: Option<&'a Slice>,
     /// The runs that it is at work on.
     pub runs: &'a [&'a str],
 }
@@ -42,14 +42,7 @@ pub(crate) fn settle(
     for root in runs.map(|run| &run.root).collect::<BTreeSet<_>>() {
         // A job that is still running settles for itself.
         if held.roots.contains(root) {
-            settle_root(
-                connection,
-                store,
-                schema,
-                root,
-                held.runs,
-                &slices_at_work(database, store, root, held.slice)?,
-            )?;
+            settle_root(connection, store, schema, root, held.runs, &runs_at_work(database, store, root, held.slice)?)?;
         } else if let Some(_lock) = database.lock_job(root, None)? {
             settle_root(connection, store, schema, root, held.runs, &[])?;
         }
@@ -57,14 +50,17 @@ pub(crate) fn settle(
     Ok(())
 }
 
-/// The slices of a root, other than our `own`, whose jobs may be alive. One with no open run may log it at any moment.
-fn slices_at_work(database: &dyn Database, store: &Store, root: &TableName, own: Option<u16>) -> Result<Vec<u16>> {
+/// The runs of a root's other slices whose jobs are alive.
+fn runs_at_work(database: &dyn Database, store: &Store, root: &TableName, own: Option<&Slice>) -> Result<Vec<String>> {
     let (state, mut at_work) = (store.fresh_state()?, Vec::new());
-    let open: BTreeSet<u16> =
-        state.runs.values().filter(|run| run.root == *root && run.end.is_none()).filter_map(|run| run.slice).collect();
-    for slice in (0..Slice::MOST).filter(|&slice| own.is_some_and(|own| own != slice)) {
-        if !open.contains(&slice) || database.lock_job(root, Some(slice))?.is_none() {
-            at_work.push(slice);
+    for run in state.runs.values().filter(|run| run.root == *root && run.end.is_none()) {
+        let Some(((division, number), own)) = run.slice.as_ref().zip(own) else { continue };
+        if *number != own.number && database.lock_job(root, Some(*number))?.is_none() {
+            // We could take rows of a batch of theirs that is then undone, and nothing would show that any more.
+            if *division != own.division {
+                return Err(is_taken(root));
+            }
+            at_work.push(run.id.clone());
         }
     }
     Ok(at_work)
@@ -76,10 +72,9 @@ fn settle_root(
     schema: &Schema,
     root: &TableName,
     own: &[&str],
-    at_work: &[u16],
+    at_work: &[String],
 ) -> Result<()> {
-    let is_ours_to_settle =
-        |run: &Run| run.root == *root && (run.end.is_some() || run.slice.is_none_or(|slice| !at_work.contains(&slice)));
+    let is_ours_to_settle = |run: &Run| run.root == *root && !at_work.contains(&run.id);
     // The log is closed to an interrupted run before its batches are awaited, in case its process is still alive.
     for run in
         store.fresh_state()?.runs.values().filter(|run| is_ours_to_settle(run) && !own.contains(&run.id.as_str()))

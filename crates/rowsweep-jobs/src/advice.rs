@@ -54,10 +54,14 @@ fn reasons(own: &Suggestion) -> Vec<String> {
             .filter(|kin| kin.flag.is_none())
             .map(|kin| format!("{} goes along, as its key says.", kin.relation)),
     );
+    if own.family.iter().any(|kin| !kin.goes_along()) {
+        lines.push(
+            "It takes less where rows under `keep` refer to old ones. Archive those first, or move them to `with`."
+                .to_owned(),
+        );
+    }
     lines.extend(own.indexes.iter().map(|statement| format!("Add first: {statement};")));
-    lines.extend(
-        own.has_triggers.then(|| "A delete would fire triggers, so add triggers = \"fire\" or \"skip\".".to_owned()),
-    );
+
     lines
 }
 
@@ -84,6 +88,12 @@ pub fn policy_file(label: &str, url: &str, suggestions: &[Suggestion]) -> String
             file,
             "[datasets.{name}]\ndatabase = \"main\"\ntable = {table}\ncreated = {by}\nlive = \"{live}\""
         );
+        if let Some(completed) = &own.completed {
+            let _ = writeln!(file, "completed = {}  # rows that have none stay", quoted(completed));
+        }
+        if own.has_triggers {
+            file += "# triggers = \"fire\"  # or \"skip\": a delete would fire some, so you must choose\n";
+        }
         for flag in ["with", "keep"] {
             let line = |kin: &Kin| {
                 format!(

@@ -151,7 +151,9 @@ impl<'a> Cycle<'a> {
                 .dispatch(fleet, runner, catalog)
                 .unwrap_or_else(|error| ended(self.fail(runner, catalog, None, error)));
         }
-        let (parts, ends) = (self.parts(), Ends::of_a_new_run());
+        // No server waits for such a run, or it would have the claim. This one does its work.
+        let _ = catalog.end_dispatch(&self.policy.name);
+        let (parts, ends) = (self.parts(), Ends::of_a_new_run(&self.policy.name));
         // Somebody who is asked about each plan sees them one by one.
         if parts.len() == 1 || effort == Effort::Thorough {
             for part in parts.iter().take_while(|_| runner.control.check().is_ok()) {
@@ -161,7 +163,7 @@ impl<'a> Cycle<'a> {
             self.run_side_by_side(&parts, &ends, runner, catalog, ended);
         }
         // They would only take room.
-        let _ = ends.forget(catalog, &parts);
+        let _ = (self.split() > 1).then(|| ends.forget(catalog));
     }
 
     fn run_side_by_side(

@@ -18,12 +18,17 @@ pub(crate) struct Part {
 }
 
 impl Cycle<'_> {
-    fn split(&self) -> u16 {
+    pub(crate) fn split(&self) -> u16 {
         self.policy.settings.split.filter(|_| self.policy.action.heeds("split")).unwrap_or(1)
     }
 
     pub(crate) fn at_once(&self) -> usize {
-        self.policy.settings.at_once.unwrap_or(AT_ONCE.max(self.split())).into()
+        // A table takes one snapshot at a time.
+        if self.policy.shares_its_target() {
+            1
+        } else {
+            self.policy.settings.at_once.unwrap_or(AT_ONCE.max(self.split())).into()
+        }
     }
 
     pub(crate) fn parts(&self) -> Vec<Part> {
@@ -40,16 +45,23 @@ impl Cycle<'_> {
 /// Where the ranges of one run end. Whichever part of a database comes first works that out, and leaves it in the
 /// catalog: the rows move, and every other part and retry must go by the same keys.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct Ends(String);
+pub(crate) struct Ends {
+    policy: String,
+    division: String,
+}
 
 impl Ends {
-    pub fn of_a_new_run() -> Self {
-        Self(uuid::Uuid::new_v4().simple().to_string())
+    pub fn of_a_new_run(policy: &str) -> Self {
+        Self { policy: policy.to_owned(), division: uuid::Uuid::new_v4().simple().to_string() }
     }
 
-    /// It is a cursor's, so that an erasure searches it.
+    /// They are cursors', so that an erasure searches them. No name has a line break.
+    fn topics(&self) -> String {
+        format!("cursor {}\n", self.policy)
+    }
+
     fn topic(&self, part: &Part) -> String {
-        format!("cursor {} {}", self.0, part.database.as_deref().unwrap_or_default())
+        format!("{}{} {}", self.topics(), self.division, part.database.as_deref().unwrap_or_default())
     }
 
     fn find(
@@ -89,8 +101,12 @@ impl Ends {
                 rowsweep_engine::slice_ends(spec, &*rowsweep_db::open(database)?, count, control)
             })?;
             let (at, end) = (usize::from(number), |at: usize| ends.get(at).cloned());
-            spec.dataset.slice =
-                (!ends.is_empty()).then(|| Slice { number, after: at.checked_sub(1).and_then(end), up_to: end(at) });
+            spec.dataset.slice = (!ends.is_empty()).then(|| Slice {
+                division: self.division.clone(),
+                number,
+                after: at.checked_sub(1).and_then(end),
+                up_to: end(at),
+            });
             // The limit is for the table.
             spec.pace.max_rate = spec.pace.max_rate.map(|rate| rate.div_ceil(ends.len() as u64 + 1));
             orders.retain(|_| at <= ends.len());
@@ -98,10 +114,8 @@ impl Ends {
         Ok(orders)
     }
 
-    pub fn forget(&self, catalog: &Catalog, parts: &[Part]) -> Result<()> {
-        parts
-            .iter()
-            .filter(|part| part.range.0 == 1)
-            .try_for_each(|part| catalog.take_notes(&self.topic(part)).map(drop))
+    /// With those of any earlier run that was killed.
+    pub fn forget(&self, catalog: &Catalog) -> Result<()> {
+        catalog.drop_notes(&self.topics())
     }
 }

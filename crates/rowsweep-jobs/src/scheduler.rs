@@ -66,6 +66,7 @@ pub struct Scheduler<'a> {
 }
 
 struct Running<'scope> {
+    policy: String,
     control: Arc<Control>,
     thread: ScopedJoinHandle<'scope, ()>,
 }
@@ -111,33 +112,34 @@ impl Scheduler<'_> {
             turns.get(&policy.name).is_some_and(is_time) || is_dispatched()
         };
         let (turns, mut due) = (self.catalog.turns()?, config.all_policies()?);
-        due.retain(|policy| is_due(policy, &turns));
+        let tables_of_many = Vec::from_iter(
+            due.iter().filter(|policy| policy.settings.databases.is_some()).map(|policy| policy.settings.table.clone()),
+        );
+        // Our own claim is free for a moment if the catalog's server restarts.
+        due.retain(|policy| running.iter().all(|own| own.policy != policy.name) && is_due(policy, &turns));
         // Whichever has waited longest goes first, so that one that is always due starves no other.
-        due.sort_by_key(|policy| turns[&policy.name].1);
+        due.sort_by_key(|policy| turns.get(&policy.name).and_then(|turn| turn.1));
         for policy in due {
             if running.len() >= if self.fleet.is_some() { MOST_DISPATCHED } else { MOST_AT_ONCE } {
                 break;
             }
-            // Policies on one table take turns.
-            let databases = config
-                .databases_of(&policy.settings)
-                .into_iter()
-                .map(|name| config.database_at(name, References::Keep).ok());
-            let Some(table) =
-                self.catalog.claim(&format!("table {:?} {:?}", Vec::from_iter(databases), policy.settings.table))?
-            else {
+            // Policies on one table take turns. One that has many databases may be in any of them.
+            let database =
+                policy.settings.database.as_ref().filter(|_| !tables_of_many.contains(&policy.settings.table));
+            let database = database.and_then(|name| config.database_at(name, References::Keep).ok());
+            let Some(table) = self.catalog.claim(&format!("table {database:?} {:?}", policy.settings.table))? else {
                 continue;
             };
             // Another scheduler may have run it between our looking and our claim.
             let Some(claim) = self.catalog.claim_policy(&policy.name)? else { continue };
             if is_due(&policy, &self.catalog.turns()?) {
                 let control = Arc::new(self.stop.beneath());
-                let (config, own_control) = (config.clone(), control.clone());
+                let (config, own_control, name) = (config.clone(), control.clone(), policy.name.clone());
                 let thread = scope.spawn(move || {
                     self.take_turn(&config, &policy, &own_control, now);
                     drop((claim, table));
                 });
-                running.push(Running { control, thread });
+                running.push(Running { policy: name, control, thread });
             }
         }
         Ok(())

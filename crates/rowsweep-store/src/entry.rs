@@ -99,9 +99,9 @@ pub struct Run {
     pub policy: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub dataset: Option<String>,
-    /// Which range of the root's key it took, if other runs took the rest beside it.
+    /// If other runs took the rest of the root's key beside it, the id of that division, and the number of its range.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub slice: Option<u16>,
+    pub slice: Option<(String, u16)>,
     /// Where its roots' files were.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub content: Vec<ContentPath>,

@@ -8,6 +8,7 @@ use rowsweep_core::{Error, ErrorKind, Result};
 use rowsweep_engine::Control;
 use rowsweep_jobs::{Dispatch, Fleet};
 use temporalio_client::errors::{WorkflowGetResultError, WorkflowStartError};
+use temporalio_client::tonic::Code;
 use temporalio_client::{
     Client, ClientOptions, Connection, ConnectionOptions, WorkflowGetResultOptions, WorkflowIdReusePolicy,
     WorkflowStartOptions,
@@ -19,6 +20,7 @@ use crate::workflow::{PolicyRun, Rest};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const PAUSE: Duration = Duration::from_secs(2);
+const REFUSALS: [Code; 4] = [Code::NotFound, Code::InvalidArgument, Code::PermissionDenied, Code::Unauthenticated];
 
 pub struct Address {
     /// `host:port`. The namespace, TLS and any API key come from Temporal's own variables and profiles.
@@ -75,6 +77,9 @@ impl Temporal {
         let rest = Rest { dispatch: dispatch.clone(), first: 0, abandoned: 0 };
         match self.client.start_workflow(PolicyRun::run, rest, options.build()).await {
             Ok(_) | Err(WorkflowStartError::AlreadyStarted { .. }) => {}
+            Err(WorkflowStartError::Rpc(status)) if REFUSALS.contains(&status.code()) => {
+                return Err(Error::refused(format!("Temporal refuses the run: {}", status.message())));
+            }
             Err(error) => return Err(away(&error.to_string())),
         }
         let workflow = self.client.get_workflow_handle::<PolicyRun>(&dispatch.id);

@@ -53,6 +53,7 @@ impl Activities {
             context.record_heartbeat(control.progress().rows).await?;
         };
 
+        worker.relay(&control);
         match outcome.inspect_err(|error| (worker.log)(&format!("error: {}", error.message))) {
             _ if worker.stop.check().is_err() => Err(ApplicationFailure::new("its worker was stopped").into()),
             _ if context.is_cancelled() => Err(ActivityError::cancelled()),

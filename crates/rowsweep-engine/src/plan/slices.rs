@@ -1,6 +1,6 @@
 //! Cuts a table's due rows into ranges of its key, for jobs that run side by side.
 
-use rowsweep_core::{Action, JobSpec, Key, Result, Slice};
+use rowsweep_core::{Action, Condition, JobSpec, Key, Result};
 use rowsweep_db::{Database, Query, Transaction};
 
 use super::{Effort, plan};
@@ -26,7 +26,7 @@ pub fn slice_ends(spec: &JobSpec, database: &dyn Database, count: u16, control: 
     let (each, mut connection) = (forecast.due.rows.div_ceil(count.into()), Connection::new(database, control)?);
     while is_divisible && each > 0 && ends.len() + 1 < count.into() {
         control.check()?;
-        let rest = plan.rule.due(root).and(Slice { number: 0, after: ends.last().cloned(), up_to: None }.rows_of(root));
+        let rest = plan.rule.due(root).and(Condition::between(&root.locator, ends.last().cloned(), None));
         let query = Query::new(rest, &root.locator).ordered(&root.locator).window(each - 1, 1);
         let Some(end) = connection.transact(&Transaction::reading(&[]), |session| read_keys(session, &query))?.pop()
         else {

@@ -10,6 +10,8 @@ pub const AGES: [(i64, &str); 5] = [(30, "30d"), (90, "90d"), (365, "1y"), (730,
 const OF_CREATION: &str = "created create creation inserted insert added placed occurred logged recorded received sent posted submitted issued";
 const OF_CHANGE: &str = "updated update modified changed last edited touched";
 const OF_TIME: &str = "date time timestamp datetime ts at on clock when gmt utc epoch";
+const OF_COMPLETION: &str = "closed completed finished resolved returned return end ended done";
+const OF_EXPIRY: &str = "expiry expires expiration expire";
 /// These times are not the row's own.
 const OF_OTHERS: &str = "birth birthday dob born hire due next until expiry expires expiration expire valid deadline release released scheduled remind deleted";
 
@@ -32,15 +34,32 @@ pub(super) fn is_of_change(column: &Column) -> bool {
 }
 
 /// Worth sampling.
-pub(super) fn may_be_time(column: &Column, types_bind: bool) -> bool {
+pub(super) fn may_be_time(table: &Table, column: &Column, types_bind: bool) -> bool {
+    // Such a row is of no use once it has expired.
+    let has_lapsed = is_among(column, OF_EXPIRY)
+        && ["session", "cache"].iter().any(|word| table.name.name.to_lowercase().contains(word));
     let name = column.name.to_lowercase();
-    let is_named_so = [OF_CREATION, OF_CHANGE, OF_TIME].iter().any(|list| is_among(column, list))
-        || ["date", "time"].iter().any(|word| name.contains(word) || column.sql_type.to_lowercase().contains(word));
+    let is_named_so =
+        [OF_CREATION, OF_CHANGE, OF_TIME, OF_COMPLETION, OF_EXPIRY].iter().any(|list| is_among(column, list))
+            || ["date", "time"].iter().any(|word| name.contains(word) || column.sql_type.to_lowercase().contains(word));
     let can_be = column.kind.is_time() || is_named_so && (column.category == Category::Number || !types_bind);
     can_be
-        && !is_among(column, OF_OTHERS)
+        && (has_lapsed || !is_among(column, OF_OTHERS))
         && !name.contains("birth")
         && words(&column.name).last().is_none_or(|word| word != "id" && word != "by")
+}
+
+impl Ages {
+    /// As `--by` takes it.
+    pub fn typed(&self) -> String {
+        super::family::typed(&self.clock.column.name)
+            + &self.clock.unit.map_or(String::new(), |unit| format!(":{}", unit.name()))
+    }
+}
+
+/// Where it is NULL, the row is still in use.
+pub(super) fn is_of_completion(column: &Column) -> bool {
+    column.nullable && is_among(column, OF_COMPLETION)
 }
 
 pub(super) struct Ages {
@@ -63,9 +82,10 @@ fn read(clock: Clock, sample: &[Rows], at: usize, now: Timestamp) -> Ages {
     Ages { clock, shares }
 }
 
-/// Of the sampled `columns`, the best. `None` if none has a time in half the rows.
-pub(super) fn best(table: &Table, columns: &[Column], sample: &[Rows], now: Timestamp) -> Option<Ages> {
-    let readings = columns.iter().enumerate().flat_map(|(at, column)| {
+/// Of the sampled `columns` that are `wanted`, the best. `None` if none has a time in half the rows.
+pub(super) fn best(table: &Table, columns: &[Column], sample: &[Rows], wanted: fn(&Column) -> bool) -> Option<Ages> {
+    let now = Timestamp::now();
+    let readings = columns.iter().enumerate().filter(|(_, column)| wanted(column)).flat_map(|(at, column)| {
         let units = [None].into_iter().chain(Unit::ALL.into_iter().filter(|_| !column.kind.is_time()).map(Some));
         units.map(move |unit| read(Clock { column: column.clone(), unit, zone: TimeZone::UTC }, sample, at, now))
     });

@@ -117,7 +117,8 @@ impl Advisor<'_> {
         }
     }
 
-    /// A guess stands if most of a sample of the child's values are keys of the parent, or if the child is empty.
+    /// A guess stands if most of a sample of the child's values are keys of the parent, or if that can't be told.
+    /// In that case it holds rows back.
     fn confirmed(&mut self, guess: &Guess, parent: &Arc<Table>) -> Result<Vec<Kin>> {
         let columns: Vec<Column> = [guess.column].into_iter().chain(guess.discriminator).cloned().collect();
         let sample = self.sample(guess.child, &columns)?;
@@ -141,7 +142,8 @@ impl Advisor<'_> {
                 keys: probed.clone().into(),
             };
             // With values of another type, the database would have to read the whole parent.
-            if guess.column.category == guess.key.category && !probed.is_empty() {
+            let is_probed = guess.column.category == guess.key.category && !probed.is_empty();
+            if is_probed {
                 let matched = Query::matched_keys(Selection::new(parent, Condition::TRUE).matching(probe));
                 if 2 * self
                     .connection
@@ -164,7 +166,10 @@ impl Advisor<'_> {
                 typed_table(&parent.name),
                 typed(&guess.key.name)
             );
-            let is_detail = !self.is_master(guess.child) && (class.is_some() || keys.len() == rows);
+            let is_detail = is_probed
+                && !guess.is_qualified
+                && !self.is_master(guess.child)
+                && (class.is_some() || keys.len() == rows);
             let (table, columns, share) =
                 (guess.child.name.clone(), vec![guess.column.name.clone()], keys.len() as f64 / rows.max(1) as f64);
             found.push(Kin {

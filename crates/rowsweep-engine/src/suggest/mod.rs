@@ -6,7 +6,6 @@ mod family;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use jiff::Timestamp;
 use rowsweep_core::{Column, Condition, EXACT_COLUMN, Event, Result, Rows, Schema, Selection, Table, TableName};
 use rowsweep_db::{Database, SampleSize, Transaction};
 use serde::Serialize;
@@ -23,12 +22,16 @@ const SAMPLE_ROWS: u64 = 2000;
 const MOST_CANDIDATES: usize = 60;
 const MOST_SUGGESTIONS: usize = 20;
 const LEAST_DUE_SHARE: f64 = 0.05;
+/// A smaller table, beside one that is ten times as large, is most likely configuration.
+const LEAST_ROWS: u64 = 300;
+/// A row that has more events of its own than this goes on getting them, however old it is.
+const MOST_EVENTS_PER_ROOT: u64 = 20;
 /// Where the engine does not say what a table takes.
 const BYTES_PER_VALUE: u64 = 16;
 /// A row of these stays in use however old it is.
 const MASTERS: &str = "user account customer client member person people employee staff product item sku category tenant organization \
     organisation company team group role permission project address city country store supplier vendor setting config configuration \
-    migration tag label profile contact repository namespace";
+    migration tag label profile contact repository namespace service asset page schedule membership";
 
 #[derive(Debug, Clone, Serialize)]
 pub struct Suggestion {
@@ -37,6 +40,8 @@ pub struct Suggestion {
     /// As a policy names it, and its column of times, with any unit.
     pub typed_name: String,
     pub by: String,
+    /// The column that is NULL until a row is finished with.
+    pub completed: Option<String>,
     /// Estimates.
     pub rows: u64,
     pub bytes: u64,
@@ -91,14 +96,16 @@ pub fn suggest(database: &dyn Database, control: &Control) -> Result<Vec<Suggest
         found.extend(advisor.consider(table)?);
     }
     found.sort_by_key(|own| std::cmp::Reverse(own.due_bytes));
+    let least = found.iter().map(|own| own.rows / 10).max().unwrap_or(0).min(LEAST_ROWS);
+    found.retain(|own| own.rows >= least);
     // A table that goes wholly with another needs no policy of its own.
     let mut kept: Vec<Suggestion> = Vec::new();
     for own in found {
-        let takes = |other: &Suggestion, table: &TableName| {
-            other.family.iter().any(|kin| kin.goes_along() && kin.table == *table && kin.share > 0.9)
+        let share = |other: &Suggestion, table: &TableName| {
+            other.family.iter().filter(|kin| kin.goes_along() && kin.table == *table).map(|kin| kin.share).sum::<f64>()
         };
-        if !kept.iter().any(|other| takes(other, &own.name)) {
-            kept.retain(|other| !takes(&own, &other.name));
+        if kept.iter().map(|other| share(other, &own.name)).sum::<f64>() <= 0.9 {
+            kept.retain(|other| share(&own, &other.name) <= 0.9);
             kept.push(own);
         }
     }
@@ -111,7 +118,7 @@ fn is_readable(table: &Table) -> bool {
 }
 
 impl Advisor<'_> {
-    /// By its name: `order_items` are an order's, where `items` are on sale.
+    /// By its name, or its switch: `order_items` are an order's, where `items` are on sale.
     fn is_master(&self, table: &Table) -> bool {
         let words = ages::words(&table.name.name);
         let is_listed = |word: &String| {
@@ -119,7 +126,8 @@ impl Advisor<'_> {
                 .iter()
                 .any(|one| MASTERS.split(' ').any(|known| known == one) && (one != "item" || words.len() == 1))
         };
-        words.last().is_some_and(is_listed)
+        let has_a_switch = ["enabled", "is_enabled", "disabled"].iter().any(|name| table.find_column(name).is_ok());
+        words.last().is_some_and(is_listed) || has_a_switch
     }
 
     /// Whether its rows may be things that happened: they have a time, and one that is not only that of a change.
@@ -127,7 +135,7 @@ impl Advisor<'_> {
         !self.is_master(table)
             && table
                 .declared_columns()
-                .any(|column| ages::may_be_time(column, self.schema.types_bind) && !ages::is_of_change(column))
+                .any(|column| ages::may_be_time(table, column, self.schema.types_bind) && !ages::is_of_change(column))
     }
 
     fn rows(&mut self, table: &Arc<Table>) -> Result<u64> {
@@ -167,16 +175,23 @@ impl Advisor<'_> {
     fn consider(&mut self, table: &Arc<Table>) -> Result<Option<Suggestion>> {
         let columns: Vec<Column> = table
             .declared_columns()
-            .filter(|column| ages::may_be_time(column, self.schema.types_bind))
+            .filter(|column| ages::may_be_time(table, column, self.schema.types_bind))
             .cloned()
             .collect();
-        let Some(ages) = ages::best(table, &columns, &self.sample(table, &columns)?, Timestamp::now()) else {
-            return Ok(None);
-        };
+        let sample = self.sample(table, &columns)?;
+        let Some(ages) = ages::best(table, &columns, &sample, |_| true) else { return Ok(None) };
+        let completed = ages::best(table, &columns, &sample, ages::is_of_completion);
         // A year is what most would keep. A table that has grown large sooner is given less.
         let older = |bar: usize| ages.shares[bar + 1..].iter().sum::<f64>().min(1.0);
         let Some(bar) = [2, 1, 0].into_iter().find(|&bar| older(bar) >= LEAST_DUE_SHARE) else { return Ok(None) };
         let (schema, family) = (self.schema, self.family(table)?);
+        for child in
+            family.iter().filter(|kin| kin.goes_along() && kin.share > 0.9).filter_map(|kin| schema.table(&kin.table))
+        {
+            if self.has_events(child) && self.rows(child)? > MOST_EVENTS_PER_ROOT * self.rows(table)? {
+                return Ok(None);
+            }
+        }
         let mut shares = BTreeMap::from([(&table.name, 1.0)]);
         family
             .iter()
@@ -190,7 +205,7 @@ impl Advisor<'_> {
             (due_rows, due_bytes) = (due_rows + share * rows as f64, due_bytes + share * self.bytes(own)? as f64);
             has_triggers |= own.triggers.iter().any(|trigger| trigger.event == Event::Delete);
         }
-        let (clock, mut indexes) = (&ages.clock, Vec::new());
+        let (clock, mut indexes) = (&completed.as_ref().unwrap_or(&ages).clock, Vec::new());
         let wanted = family.iter().filter_map(|kin| Some((schema.table(&kin.table)?, kin.columns.clone())));
         for (own, columns) in
             wanted.chain([(table, vec![clock.column.name.clone()])]).filter(|(own, columns)| !own.is_indexed(columns))
@@ -202,8 +217,8 @@ impl Advisor<'_> {
         Ok(Some(Suggestion {
             name: table.name.clone(),
             typed_name: family::typed_table(&table.name),
-            by: family::typed(&clock.column.name)
-                + &clock.unit.map_or(String::new(), |unit| format!(":{}", unit.name())),
+            by: ages.typed(),
+            completed: completed.as_ref().map(ages::Ages::typed),
             rows: schema.with_heirs(&table.name).iter().map(|own| self.rows(own)).sum::<Result<u64>>()?,
             bytes: self.bytes(table)?,
             ages: ages.shares.iter().map(|share| (share * 1000.0).round() / 1000.0).collect(),

@@ -94,11 +94,7 @@ impl<'a> Job<'a> {
     pub fn settle(&self, store: &Store, own: &[&str]) -> Result<()> {
         let mut connection = Connection::new(self.database, self.control)?;
         let rule = &self.plan.rule;
-        let held = Held {
-            roots: std::slice::from_ref(&rule.table.name),
-            slice: rule.slice.as_ref().map(|slice| slice.number),
-            runs: own,
-        };
+        let held = Held { roots: std::slice::from_ref(&rule.table.name), slice: rule.slice.as_ref(), runs: own };
         settle::settle(self.database, &mut connection, store, &self.planned.schema, held, &self.table_names())?;
         // Otherwise a job that keeps dying would leave another copy of its rows each time.
         store.tidy()

@@ -71,6 +71,8 @@ pub(crate) fn sweep_with(
                 after_outage.then(|| writer.start_again()).transpose()?;
                 let _turn = first_turn.take().map_or_else(take_turn, Ok)?;
                 job.settle(writer.run.store, &[writer.run.id()])?;
+                // The next to have the turn must see that we are at work.
+                slice.map(|_| writer.run.start()).transpose()?;
             }
             for table in job.table_names().iter().filter(|_| after_outage) {
                 let taken = match &writer {
@@ -174,7 +176,7 @@ pub(crate) fn writer<'a>(
         end: None,
         policy: tally.job.policy.clone(),
         dataset: planned.dataset.name.clone(),
-        slice: plan.rule.slice.as_ref().map(|slice| slice.number),
+        slice: plan.rule.slice.as_ref().map(|slice| (slice.division.clone(), slice.number)),
         content: planned.owners.first().map(|owner| owner.content.clone()).unwrap_or_default(),
         rows_logged: 0,
         deletion: None,

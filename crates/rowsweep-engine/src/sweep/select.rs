@@ -122,10 +122,7 @@ impl Candidates {
     }
 
     fn within(&self, (after, up_to): &Stretch) -> Condition {
-        let after = after.clone().map(|key| Condition::After(self.walked.clone(), key));
-        Condition::All(
-            after.into_iter().chain(up_to.clone().map(|key| Condition::UpTo(self.walked.clone(), key))).collect(),
-        )
+        Condition::between(&self.walked, after.clone(), up_to.clone())
     }
 
     fn read_page(&mut self, session: &mut dyn Session, mut stretch: Stretch) -> Result<()> {

@@ -90,10 +90,23 @@ impl Catalog {
         })
     }
 
-    /// Removes a job that is still queued, and says whether it was.
-    pub(crate) fn unqueue(&self, id: &str) -> Result<bool> {
-        let sql = "DELETE FROM jobs WHERE id = ?1 AND status = 'queued' RETURNING 1";
-        self.write(Write::Light, |catalog| Ok(!catalog.rows(sql, params![id])?.is_empty()))
+    /// Removes a job if it is still queued.
+    pub(crate) fn unqueue(&self, id: &str) -> Result<()> {
+        self.write(Write::Light, |catalog| {
+            catalog.execute("DELETE FROM jobs WHERE id = ?1 AND status = 'queued'", params![id])
+        })
+    }
+
+    /// Returns how many of the policy's jobs were.
+    pub(crate) fn unqueue_all(&self, policy: &str) -> Result<usize> {
+        let sql = "DELETE FROM jobs WHERE policy = ?1 AND status = 'queued' RETURNING 1";
+        self.write(Write::Light, |catalog| Ok(catalog.rows(sql, params![policy])?.len()))
+    }
+
+    pub(crate) fn is_running(&self, id: &str) -> Result<bool> {
+        self.read(|catalog| {
+            Ok(!catalog.rows("SELECT 1 FROM jobs WHERE id = ?1 AND status = 'running'", params![id])?.is_empty())
+        })
     }
 
     pub(crate) fn job_as_saved(&self, id_or_name: &str) -> Result<Option<JobRecord>> {
@@ -159,6 +172,11 @@ impl Catalog {
             self.save_job(&record)?;
         }
         self.add(&format!("cancel {id}"), b"").map(drop)
+    }
+
+    /// Whether somebody has asked for that, and the job has yet to hear of it.
+    pub(crate) fn is_cancelled(&self, id: &str) -> Result<bool> {
+        Ok(!self.list(&format!("cancel {id}"))?.is_empty())
     }
 
     /// Whether somebody has asked for that since the last call.

@@ -16,6 +16,14 @@ impl Catalog {
         }
     }
 
+    /// Removes the notes of every topic that starts so.
+    pub(crate) fn drop_notes(&self, start: &str) -> Result<()> {
+        let end = format!("{start}{}", char::MAX);
+        self.write(Write::Light, |catalog| {
+            catalog.execute("DELETE FROM notes WHERE topic >= ?1 AND topic < ?2", params![start, end])
+        })
+    }
+
     /// A topic's oldest note.
     pub(crate) fn first_note(&self, topic: &str) -> Result<Option<Vec<u8>>> {
         self.read(|catalog| {

@@ -52,9 +52,14 @@ impl Catalog {
             }
             Ok(true)
         })?;
-        is_saved.then_some(()).ok_or_else(|| {
-            Error::refused("somebody else changed the policies meanwhile").remedy("Look at them, and try again.")
-        })
+        if !is_saved {
+            return Err(
+                Error::refused("somebody else changed the policies meanwhile").remedy("Look at them, and try again.")
+            );
+        }
+        let mut stopped =
+            seen.all_policies().unwrap_or_default().into_iter().filter(|policy| !schedules.contains_key(&policy.name));
+        stopped.try_for_each(|policy| self.end_dispatch(&policy.name).map(drop))
     }
 
     pub(crate) fn turns(&self) -> Result<Turns> {

@@ -62,7 +62,10 @@ impl Config {
     pub(crate) fn own_store(&self, name: &str) -> Option<Result<String>> {
         self.stores.iter().filter(|(_, store)| store.url.contains(EACH)).find_map(|(own, store)| {
             let database = name.strip_prefix(own)?.strip_prefix(':')?;
-            Some(for_database(&store.url, Some(database)))
+            Some(
+                Self::named(&self.databases, "database", database)
+                    .and_then(|_| for_database(&store.url, Some(database))),
+            )
         })
     }
 }

@@ -9,7 +9,7 @@ use rowsweep_core::{Error, Result};
 use serde_json::Value;
 
 pub use self::timing::Timing;
-use crate::config::{Checked, Config, Level, PolicyAction, Problem, Settings, stated};
+use crate::config::{Checked, Config, EACH, Level, PolicyAction, Problem, Settings, stated};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Origin {
@@ -96,6 +96,14 @@ impl Policy {
             Some(Level::Policy) => Problem::at(&["policies", &self.name, key], error),
             None => Problem::at(&["policies", &self.name], error),
         }
+    }
+
+    /// Whether it is a snapshot of many databases into one table.
+    pub(crate) fn shares_its_target(&self) -> bool {
+        let Settings { databases, to, into, .. } = &self.settings;
+        self.action == PolicyAction::Snapshot
+            && databases.is_some()
+            && !to.iter().chain(into).any(|place| place.contains(EACH))
     }
 
     pub fn timing(&self) -> Result<Timing> {

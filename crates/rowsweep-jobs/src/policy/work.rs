@@ -87,6 +87,11 @@ impl Resolver<'_> {
         let name = self.needed(&self.policy.settings.to, "to, which names a store", "")?;
         let own = self.config.own_place(&name, self.tenant).map_err(|error| self.policy.problem("to", error))?;
         self.check_is_own(own != name, "to", "a store holds the archive of one database")?;
+        if self.config.store_at(&own, References::Keep).is_ok_and(|store| store.contains(EACH)) {
+            return Err(
+                self.wrong("to", "each database has its own such store, so the policy needs database or databases")
+            );
+        }
         self.config.store_at(&own, self.references).map_err(|error| self.policy.problem("to", error))
     }
 
@@ -112,8 +117,20 @@ impl Resolver<'_> {
         let all = self.policy.settings.clone();
         let (table, target) = (self.needed(&all.table, "table", "")?, self.other_database(&all.to, "to")?);
         let (delete, set) = (all.delete.unwrap_or_default(), all.set.unwrap_or_default());
-        let tables =
-            vec![SnapshotSpec { table, into: all.into, r#where: all.r#where, delete, set, triggers: all.triggers }];
+        let names_each = |texts: &[String]| texts.iter().any(|text| text.contains(EACH));
+        if self.policy.shares_its_target() && !(names_each(&set) && (delete.is_empty() || names_each(&delete))) {
+            let error = Error::usage("one database's rows would replace another's");
+            return Err(self.policy.problem("to", error.remedy(format!("Put {EACH} in `to` or `into`. Or add set = \"tenant={EACH}\", and narrow any delete by that column."))));
+        }
+        let own = |texts: Vec<String>| {
+            texts
+                .iter()
+                .map(|text| for_database(text, self.tenant))
+                .collect::<Result<Vec<_>>>()
+                .map_err(|error| self.policy.problem("databases", error))
+        };
+        let (into, delete, set) = (own(Vec::from_iter(all.into))?.pop(), own(delete)?, own(set)?);
+        let tables = vec![SnapshotSpec { table, into, r#where: all.r#where, delete, set, triggers: all.triggers }];
         Ok(Work::Transfer { source: self.database()?, target, spec: TransferSpec { tables, is_refresh: false } })
     }
 
@@ -293,11 +310,21 @@ impl Resolver<'_> {
         Ok(DiskSpec { above_percent, path, created: self.needed(&all.created, "created", "disk_above")? })
     }
 
-    /// Where a dataset's database is, as far as the file says, whatever it is called.
-    fn written_database(&self, settings: &Settings) -> Option<String> {
-        let names = self.config.databases_of(settings);
-        let name = names.iter().find(|name| Some(name.as_str()) == self.tenant).or(names.first())?;
-        self.config.database_at(name, References::Keep).ok()
+    /// Where a database is, as far as the file says, whatever it is called.
+    fn written_database(&self, name: Option<&str>) -> Option<String> {
+        self.config.database_at(name?, References::Keep).ok()
+    }
+
+    /// Each dataset, with each of its databases whose files could be ours. Tenants' own roots never meet.
+    fn neighbours(&self) -> impl Iterator<Item = (&String, &Settings, Option<&str>)> {
+        self.config.datasets.iter().flat_map(|(name, dataset)| {
+            let mut databases =
+                Vec::from_iter(self.config.databases_of(dataset).into_iter().map(|own| Some(own.as_str())));
+            if self.policy.settings.databases.is_some() && databases.contains(&self.tenant) {
+                databases = vec![self.tenant];
+            }
+            databases.into_iter().map(move |database| (name, dataset, database))
+        })
     }
 
     /// The policies that archive rows of this database before they delete them.
@@ -315,9 +342,7 @@ impl Resolver<'_> {
         self.all.iter().filter(archives).filter(is_here).map(spec).collect()
     }
 
-    fn owner(&self, name: &str, dataset: &Settings) -> Checked<OwnerSpec> {
-        let names = Vec::from_iter(self.config.databases_of(dataset).into_iter().map(String::as_str));
-        let tenant = self.tenant.filter(|own| names.contains(own)).or(names.first().copied());
+    fn owner(&self, name: &str, dataset: &Settings, tenant: Option<&str>) -> Checked<OwnerSpec> {
         let content = dataset.content.iter().flatten().map(|content| {
             let root = real_root(&self.references.apply(&for_database(&content.root, tenant)?)?);
             if root.is_empty() {
@@ -338,20 +363,21 @@ impl Resolver<'_> {
     /// The policy's dataset, if it has content, and every other that may name the same files.
     fn owners(&self) -> Checked<Vec<OwnerSpec>> {
         let (dataset, name) = (&self.policy.levels[1].1, self.policy.settings.dataset.as_deref().unwrap_or_default());
-        let mut owners = vec![self.owner(name, dataset)?];
+        let mut owners = vec![self.owner(name, dataset, self.tenant)?];
         if owners[0].content.is_empty() {
             return Ok(Vec::new());
         }
         let is_own = dataset.content.iter().flatten().all(|content| content.root.contains(EACH));
         self.check_is_own(is_own, "content", "one database's rows would own another's files")?;
-        for (other_name, other) in &self.config.datasets {
-            let owner = self.owner(other_name, other)?;
-            if owners.contains(&owner) && self.written_database(other) == self.written_database(dataset)
+        for (other_name, other, database) in self.neighbours() {
+            let owner = self.owner(other_name, other, database)?;
+            let is_here = self.written_database(database) == self.written_database(self.tenant);
+            if owners.contains(&owner) && is_here
                 || !owner.content.iter().any(|theirs| owners[0].content.iter().any(|own| own.may_meet(theirs)))
             {
                 continue;
             }
-            if self.written_database(other) != self.written_database(dataset) {
+            if !is_here {
                 let error =
                     Error::usage(format!("its files may be those of {other_name} too, which is in another database"));
                 return Err(self

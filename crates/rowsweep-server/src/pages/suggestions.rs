@@ -22,7 +22,7 @@ fn adding(own: &Suggestion, database: &str, archive: &str) -> Markup {
     let flagged =
         |flag| Vec::from_iter(own.family.iter().filter(|kin| kin.flag == Some(flag)).map(|kin| &kin.relation));
     let settings = json!({
-        "action": "move", "database": database, "table": own.typed_name, "created": own.by, "after_create": own.live,
+        "action": "move", "database": database, "table": own.typed_name, "created": own.by, "completed": own.completed, "live": own.live,
         "with": flagged("with"), "keep": flagged("keep"), "to": archive, "enabled": false,
     });
     let policy = json!({"name": format!("archive-{}", own.name), "settings": settings});

@@ -11,7 +11,8 @@ pub fn assert_readers_see(world: &World, table: &str, columns: &[&str], rows: &[
         .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/all/read_delta.py"))
         .arg(world.path("store/tables").join(table));
     let read = Running::start(python.args(columns)).wait().exits(0).json();
-    assert_eq!(read, serde_json::json!({"duckdb": rows, "deltalake": rows}));
+    let by_polars = columns.iter().all(|name| !name.contains(' ')).then_some(rows);
+    assert_eq!(read, serde_json::json!({"duckdb": rows, "deltalake": rows, "polars": by_polars}));
 }
 
 #[test]

@@ -65,3 +65,29 @@ fn the_file_has_no_password_and_keeps_names_as_text() {
     world.apply(&file.replace("${DATABASE_URL}", "${TEST_DATABASE}").replace("enabled = false", "")).exits(0);
     assert_eq!(world.run("run --yes --json").exits(0).rows("deleted"), 1);
 }
+
+#[test]
+fn configuration_and_unfinished_rows_are_left() {
+    let (many, few) = (numbers(9000), numbers(400));
+    let world = World::new(Engine::Sqlite, &format!(
+        "CREATE TABLE monitor (id int PRIMARY KEY, created_at date);
+         CREATE TABLE alarm (id int PRIMARY KEY, monitor_id int REFERENCES monitor ON DELETE CASCADE, created_at date, closed_at date);
+         CREATE TABLE cron (id int PRIMARY KEY, created_at date, enabled int);
+         CREATE TABLE banner (id int PRIMARY KEY, created_at date);
+         CREATE TABLE page_out (id int PRIMARY KEY, alarm_id int);
+         CREATE TABLE recap (id int PRIMARY KEY, last_alarm_id int);
+         CREATE TABLE web_session (id int PRIMARY KEY, expire_date date);
+         INSERT INTO monitor SELECT i, '2001-01-01' FROM {few}; INSERT INTO cron SELECT i, '2001-01-01', 1 FROM {few};
+         INSERT INTO alarm SELECT i, 1, '2001-01-01', iif(i > 5, '2001-02-02', NULL) FROM {many};
+         INSERT INTO web_session SELECT i, '2001-01-01' FROM {few}; INSERT INTO banner VALUES (1, '2001-01-01'); INSERT INTO recap VALUES (1, 9)"
+    ));
+    let file = world.run("suggest DB").exits(0).stdout;
+    assert_eq!(
+        Vec::from_iter(file.lines().filter(|line| line.starts_with("table"))),
+        ["table = \"alarm\"", "table = \"web_session\""]
+    );
+    assert!(!file.contains("with = ") && file.contains("page_out(alarm_id)"), "{file}");
+    world.apply(&file.replace("enabled = false", "")).exits(0);
+    world.run("run --yes").exits(0);
+    assert_eq!(world.db.ids("alarm"), "1 2 3 4 5 9");
+}

@@ -113,6 +113,32 @@ fn cancelling_the_workflow_ends_its_jobs() {
 }
 
 #[test]
+fn a_queued_run_ends_with_its_policy_and_forces_no_other_cleanup() {
+    let mut fleet = Fleet::new(Tenants::new([Engine::Postgres], 5), "");
+    let server = fleet.server();
+    let (world, file) = (&fleet.tenants.world, fleet.tenants.file(""));
+    let start = || {
+        let started = std::cell::RefCell::new(Value::Null);
+        wait_until(|| {
+            let reply = server.call("POST ~/policies/p/run", serde_json::json!({"force_cleanup": true}));
+            (reply.status == 202).then(|| started.replace(reply.is(202))).is_some()
+        });
+        started.take()
+    };
+    server.call(&format!("POST ~/jobs/{}/cancel", start()["id"].as_str().unwrap()), Value::Null).is(202);
+    fleet.wait_for_the_run();
+    start();
+    world.apply(&format!("{file}enabled = false")).exits(0);
+    assert_eq!(fleet.tenants.jobs("queued").len(), 0);
+    world.apply(&file).exits(0);
+    start();
+    world.apply(&file.replace("note = 'zq-due'", "id > 0")).exits(0);
+    let _worker = fleet.worker("");
+    fleet.wait_for_the_run();
+    assert_eq!((fleet.tenants.databases[0].count("orders"), world.jobs().len()), (10, 1));
+}
+
+#[test]
 #[ignore = "slow"]
 fn twenty_databases_outlast_a_kill_a_freeze_and_a_restart() {
     let engines = [Engine::Postgres, Engine::PostgresOrdinary, Engine::MariaDb, Engine::MySql, Engine::PostgresNewest];

@@ -35,6 +35,25 @@ fn places_that_databases_would_share_are_refused() {
     tenants.world.apply(&file.replace("t01.url", "'t/..'.url")).exits(1).says("can't stand for");
     tenants.world.apply(&file.replace("databases = ['t*']", "database = ['t00', 't01']")).exits(0);
 
+    tenants.world.run("copy t00 orders --all --to cold:t09").exits(2).says("no such database");
+    tenants
+        .world
+        .apply(&format!("{file}[policies.e]\naction = 'expire'\ntable = 'orders'\nto = 'cold'\nall = true"))
+        .exits(1)
+        .says("needs database");
+    let dataset = |name, database, root| {
+        format!(
+            "[datasets.{name}]\n{database}\ntable = 'orders'\ncontent = [{{ root = '{root}', path = '{{id}}', orphan_after = '1d' }}]\n"
+        )
+    };
+    let datasets =
+        dataset("many", "databases = 't*'", "files/{database}") + &dataset("one", "database = 'z.db'", "files/t01");
+    tenants
+        .world
+        .apply(&format!("{file}{datasets}[policies.x]\ndataset = 'one'\naction = 'prune'"))
+        .exits(1)
+        .says("in another database");
+
     let world = World::of_transfers(Engine::Sqlite);
     let file = format!("{DATASET}{CONTENT}archive = '1y'\nage_off = '1y'{}", policy("p", MOVE))
         .replace("database = \"app\"", "databases = '*'")
@@ -81,4 +100,37 @@ fn ranges_settle_what_a_crash_left(engine: Engine) {
     tenants.world.apply(&tenants.file("split = 5")).exits(0);
     tenants.world.run_policy("p").exits(0);
     tenants.assert_each_row_is_archived_once();
+}
+
+#[test]
+fn two_divisions_of_one_table_never_run_together() {
+    let tenants = Tenants::new([Engine::Postgres], 100);
+    let file = tenants.file("split = 2\nat_once = 1\nworkers = 1");
+    tenants
+        .world
+        .apply(&format!("{file}\n{}", file[file.find("[policies.p]").unwrap()..].replace(".p]", ".q]")))
+        .exits(0);
+    let running = tenants.world.start("run p --yes", "before-commit=1*off->print(held)").held();
+    tenants.world.run_policy("q").exits(1).says("already running");
+    running.kill();
+    wait_until(|| tenants.jobs("running").is_empty());
+    tenants.world.run_policy("p").exits(0);
+    tenants.assert_each_row_is_archived_once();
+    assert_eq!(tenants.world.catalog().query("SELECT topic FROM notes"), [""; 0]);
+}
+
+#[test]
+fn a_snapshot_keeps_the_databases_apart() {
+    let tenants = Tenants::new([Engine::Sqlite, Engine::Postgres], 2);
+    let file =
+        |keys| tenants.file(keys).replace("'move'", "'snapshot'").replace("to = 'cold'", "to = '${TEST_DATABASE}'");
+    for keys in ["", "set = 'tenant={database}'\ndelete = 'id > 0'"] {
+        tenants.world.apply(&file(keys)).exits(1).says("would replace another's");
+    }
+    tenants.world.apply(&file("set = 'tenant={database}'\ndelete = 'tenant = {database}'")).exits(0);
+    tenants.world.run_policy("p").exits(0);
+    assert_eq!(
+        tenants.world.db.query("SELECT tenant, id FROM orders ORDER BY 1, 2"),
+        ["t00|1", "t00|2", "t01|1", "t01|2"]
+    );
 }
