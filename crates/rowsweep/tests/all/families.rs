@@ -27,7 +27,7 @@ const REFUNDS: &str = "
 fn a_referenced_family_stays_until_a_flag_settles_it(engine: Engine) {
     let world = World::new(engine, &format!("{SHOP} {REFUNDS}"));
     let plan = world.run(&format!("plan DB {OLD_ORDERS}")).exits(0);
-    plan.says("2 rows of orders stay: refunds(order_id) refers to them. Add --with refunds, or --keep refunds.");
+    plan.says("2 rows of orders stay: refunds(order_id) refers to them. Add --with refunds, or --keep refunds, or --detach refunds.");
     let moved = world.round_trip(OLD_ORDERS, 3, "orders=4, items=8, refunds WHERE order_id IS NULL=0");
     assert_eq!(
         (moved.errors(), &moved.json()["job"]["status"]),
