@@ -2,6 +2,7 @@
 
 mod bench;
 mod dist;
+mod fuzz;
 mod fuzz_api;
 
 use std::path::{Path, PathBuf};
@@ -33,10 +34,29 @@ enum Task {
         #[arg(long)]
         slow: bool,
     },
+    /// Run random commands and faults on random schemas, and check the promises after each
+    Torture {
+        /// Only on these: sqlite, postgres, postgres_ordinary_role, postgres_newest, mariadb, mysql
+        engines: Vec<String>,
+        /// How many faults must strike on each engine
+        #[arg(long, default_value_t = 1000)]
+        faults: u64,
+        /// [default: the time]
+        #[arg(long)]
+        seed: Option<u64>,
+    },
     /// Check the Python scripts, the console's JavaScript, the workflows, and the dependencies' licences
     LintScripts,
+    /// Write docs/reference.md
+    Reference,
     /// Build the release archive and the Debian package, and try both
     Dist,
+    /// Fuzz the parsers that are our own
+    Fuzz {
+        /// For each of them
+        #[arg(long, default_value_t = 60)]
+        seconds: u32,
+    },
     /// Send generated requests to the demo's API by schemathesis, and fail on any 5xx
     FuzzApi,
     /// Time rowsweep beside the ways that people do the same work by hand
@@ -48,15 +68,39 @@ fn main() -> Result<()> {
     std::env::set_current_dir(tools::workspace())?;
     let postgres = || cli.postgres.clone().map_or_else(PostgresServer::usual, Ok);
     match &cli.task {
-        Task::Test { filters, slow } => test(&postgres()?, filters, *slow),
+        Task::Test { filters, slow } => {
+            test(&postgres()?, cargo_test(&[]).args(slow.then_some("--ignored")).args(filters))
+        }
+        Task::Torture { engines, faults, seed } => torture(&postgres()?, engines, *faults, *seed),
         Task::LintScripts => lint_scripts(),
+        Task::Reference => {
+            run(&mut cargo(&["build", "--locked"]))?;
+            Ok(std::fs::write("docs/reference.md", xtask::reference::reference("target/debug/rowsweep".as_ref())?)?)
+        }
         Task::Dist => dist::run_all(),
+        Task::Fuzz { seconds } => fuzz::run_all(*seconds),
         Task::FuzzApi => fuzz_api::run(),
         Task::Bench(options) => bench::run(options, &postgres()?),
     }
 }
 
-fn test(postgres: &Path, filters: &[String], slow: bool) -> Result<()> {
+fn torture(postgres: &Path, engines: &[String], faults: u64, seed: Option<u64>) -> Result<()> {
+    let seed = seed.unwrap_or(std::time::UNIX_EPOCH.elapsed()?.as_secs());
+    eprintln!("the first seed is {seed}");
+    let mut tests = cargo_test(&["--test", "all"]);
+    tests.args(engines.iter().map(|engine| format!("torture::the_promises_hold::{engine}")));
+    tests.args([if engines.is_empty() { "the_promises_hold" } else { "--exact" }, "--nocapture"]);
+    test(
+        postgres,
+        tests.env("ROWSWEEP_TORTURE_SEED", seed.to_string()).env("ROWSWEEP_TORTURE_FAULTS", faults.to_string()),
+    )
+}
+
+fn cargo_test(targets: &[&str]) -> Command {
+    cargo(&[&["test", "--locked", "--workspace", "--no-fail-fast"], targets, &["--", "--test-threads=4"]].concat())
+}
+
+fn test(postgres: &Path, tests: &mut Command) -> Result<()> {
     let python = tools::python()?;
     tools::debian_program("pgbouncer", "pgbouncer")?;
     tools::conda("mailpit")?;
@@ -82,11 +126,7 @@ fn test(postgres: &Path, filters: &[String], slow: bool) -> Result<()> {
         ("S3", s3.address()),
         ("AZURE", azure.address()),
     ];
-    let mut tests = cargo(&["test", "--locked", "--workspace", "--no-fail-fast", "--", "--test-threads=4"]);
-    tests
-        .args(slow.then_some("--ignored"))
-        .args(filters)
-        .envs(addresses.map(|(server, address)| (format!("ROWSWEEP_TEST_{server}"), address)));
+    tests.envs(addresses.map(|(server, address)| (format!("ROWSWEEP_TEST_{server}"), address)));
     tests.env("ROWSWEEP_TEST_CHROMEDRIVER", tools::debian_program("chromedriver", "chromium-driver")?);
     run(tests.env("ROWSWEEP_TEST_POSTGRES_BIN", postgres).env("ROWSWEEP_TEST_PYTHON", python))
 }

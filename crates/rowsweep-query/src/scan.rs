@@ -24,6 +24,7 @@ use crate::table::{ArchivedTable, PIECE, ROW, field_of};
 
 /// Fewer rows than this are read as one stream, and so come in the order of archiving.
 const ROWS_PER_STREAM: usize = 100_000;
+const ROWS_AHEAD: usize = 30_000;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Scan {
@@ -41,6 +42,11 @@ impl Scan {
         let all = archive.pieces_of(&table.name);
         let rows: usize = pieces.iter().map(|&at| archive.shown[&all[at].piece.id()].len()).sum();
         Self { table: table.clone(), schema, pieces, rows, streams: (rows / ROWS_PER_STREAM).clamp(1, cores) }
+    }
+
+    /// Handing small pieces over one by one would cost more than reading them.
+    fn pieces_ahead(&self) -> usize {
+        (ROWS_AHEAD * self.pieces.len() / self.rows.max(1)).clamp(1, 16)
     }
 
     fn read(&self, stored: Stored, place: usize) -> Result<RecordBatch> {
@@ -71,7 +77,7 @@ impl Scan {
 
 impl DataSource for Scan {
     fn open(&self, stream: usize, _context: Arc<TaskContext>) -> Fused<SendableRecordBatchStream> {
-        let mut builder = RecordBatchReceiverStream::builder(self.schema.clone(), 1);
+        let mut builder = RecordBatchReceiverStream::builder(self.schema.clone(), self.pieces_ahead());
         let (scan, batches) = (self.clone(), builder.tx());
         builder.spawn_blocking(move || {
             let pieces = scan.table.archive.pieces_of(&scan.table.name);

@@ -53,14 +53,17 @@ fn unseal<T: DeserializeOwned>(path: &str, bytes: &[u8]) -> Result<T> {
         format: u32,
     }
     let unreadable = |error: serde_json::Error| damaged(path, format!("is unreadable: {error}"));
-    let Version { format } = serde_json::from_slice(bytes).map_err(unreadable)?;
+    let envelope = serde_json::from_slice::<Envelope>(bytes);
+    // A newer format may have another envelope.
+    let version = || serde_json::from_slice(bytes).map(|Version { format }| format).map_err(unreadable);
+    let format = envelope.as_ref().map_or_else(|_| version(), |envelope| Ok(envelope.format))?;
     if format > FORMAT {
         return Err(Error::refused(format!(
             "{path} has store format {format}, and this rowsweep reads up to {FORMAT}"
         ))
         .remedy("Upgrade rowsweep."));
     }
-    let envelope: Envelope = serde_json::from_slice(bytes).map_err(unreadable)?;
+    let envelope = envelope.map_err(unreadable)?;
     if format == 0 || hash(envelope.body.get().as_bytes()) != envelope.hash {
         return Err(damaged(path, "does not match its hash"));
     }

@@ -14,6 +14,8 @@ use crate::{Content, DataFile, Haste, Marked, NewFile, RowSet, State, Store, Sto
 const FILE_BYTES: u64 = 24 << 20;
 pub(crate) const JOINS_AT_ONCE: usize = 2;
 const MOST_PIECES: usize = 512;
+/// To write a larger file again at the end of its run would cost more than it saves.
+const WORTH_JOINING: u64 = 4 << 20;
 /// Starts the name of a file that a rewrite made, followed by the number of entries that it had seen.
 const REWRITTEN: &str = "part-";
 
@@ -158,7 +160,7 @@ impl Store {
     /// Joins the files that each ended run wrote for each table.
     fn join_files(&self, state: &State) -> Result<()> {
         let mut by_run_and_shape: BTreeMap<(&str, usize), Vec<&DataFile>> = BTreeMap::new();
-        for file in state.files.values().filter(|file| !file.hidden) {
+        for file in state.files.values().filter(|file| !file.hidden && file.bytes() < WORTH_JOINING) {
             let run = file.pieces.first().map(|piece| state.run_of(piece.batch).id.as_str());
             if let Some(run) = run.filter(|run| state.untidy_runs.contains_key(*run)) {
                 by_run_and_shape.entry((run, file.shape)).or_default().push(file);

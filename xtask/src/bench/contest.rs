@@ -48,8 +48,7 @@ pub fn contest(
     (count_rows, rows_after): (impl Fn() -> Result<i64>, i64),
     mut contestants: Vec<Contestant>,
 ) -> Result<()> {
-    contestants
-        .retain(|contestant| options.only.is_empty() || options.only.iter().any(|name| contestant.name.contains(name)));
+    contestants.retain(|contestant| options.wants(contestant.name));
     if contestants.is_empty() {
         return Ok(());
     }

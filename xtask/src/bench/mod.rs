@@ -2,14 +2,17 @@
 
 mod application;
 mod contest;
+mod delay;
 mod on_archive;
 mod on_console;
 mod on_files;
+mod on_latency;
 mod on_mariadb;
 mod on_partitions;
 mod on_postgres;
 mod on_replication;
 mod on_runs;
+mod on_shapes;
 mod on_snapshot;
 mod on_sqlite;
 mod on_temporal;
@@ -30,6 +33,10 @@ enum Part {
     Mariadb,
     /// Queries and restores from an archive four times the size
     Archive,
+    /// Other keys, values, families and networks than TPC-H's, beside the archive table
+    Shapes,
+    /// pgbench's latency during a move
+    Latency,
     /// Whole partitions, beside the archive table
     Partitions,
     /// A store of 1,000 runs, compacted
@@ -56,9 +63,15 @@ pub struct Options {
     /// How often each contestant runs. The median counts
     #[arg(long, default_value_t = 3)]
     rounds: usize,
-    /// Only the contestants whose names contain one of these
+    /// Only the contestants, or the shapes, whose names contain one of these
     #[arg(long, value_name = "NAME")]
     only: Vec<String>,
+}
+
+impl Options {
+    fn wants(&self, name: &str) -> bool {
+        self.only.is_empty() || self.only.iter().any(|part| name.contains(part))
+    }
 }
 
 pub fn run(options: &Options, postgres: &Path) -> Result<()> {
@@ -73,6 +86,12 @@ pub fn run(options: &Options, postgres: &Path) -> Result<()> {
     }
     if wanted(Part::Archive) {
         on_archive::run(options, postgres)?;
+    }
+    if wanted(Part::Shapes) {
+        on_shapes::run(options, postgres)?;
+    }
+    if wanted(Part::Latency) {
+        on_latency::run(options, postgres)?;
     }
     if wanted(Part::Partitions) {
         on_partitions::run(options, postgres)?;

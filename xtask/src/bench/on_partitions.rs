@@ -7,7 +7,7 @@ use xtask::servers::PostgresServer;
 
 use super::Options;
 use super::contest::{Lap, contest, contestant};
-use super::on_postgres::{admin, load};
+use super::on_postgres::{fresh_copy, load};
 use super::process::{rowsweep, timed};
 use super::tpch::{CUTOFF, PEER_BATCH};
 
@@ -29,10 +29,7 @@ pub fn run(options: &Options, bin: &Path) -> Result<()> {
     let (due_rows, rows): (i64, i64) = (counts.get(0), counts.get(1));
     original.close()?;
     let (url, store) = (server.url("postgres", "work"), scratch.path().join("store").display().to_string());
-    let fresh_copy = || {
-        let _ = std::fs::remove_dir_all(&store);
-        admin(&server, "DROP DATABASE IF EXISTS work WITH (FORCE); CREATE DATABASE work TEMPLATE original; CHECKPOINT")
-    };
+    let fresh_copy = || fresh_copy(&server, &store);
     let into_archive_table = |batches: &[String]| {
         let mut client = server.connect("work")?;
         let statement = |rows| {
@@ -51,6 +48,18 @@ pub fn run(options: &Options, bin: &Path) -> Result<()> {
     let by_months =
         by_months.map(|first| format!("l_shipdate >= {first} AND l_shipdate < ({first} + interval '1 month')::date"));
     let (by_orders, by_months) = (Vec::from_iter(by_orders), Vec::from_iter(by_months));
+    let discard = || {
+        let mut client = server.connect("work")?;
+        (1992..1995).flat_map(|year| (1..=12).map(move |month| format!("monthly_{year}_{month:02}"))).try_for_each(
+            |partition| {
+                std::io::copy(
+                    &mut client.copy_out(&format!("COPY {partition} TO STDOUT (FORMAT binary)"))?,
+                    &mut std::io::sink(),
+                )?;
+                Ok(client.batch_execute(&format!("TRUNCATE {partition}"))?)
+            },
+        )
+    };
     let sweep = |more: &[&str]| {
         timed(rowsweep(
             &[&["move", &url, "lineitem", "--before", CUTOFF, "--by", "l_shipdate", "--to", &store], more].concat(),
@@ -60,6 +69,7 @@ pub fn run(options: &Options, bin: &Path) -> Result<()> {
         contestant("rowsweep move, whole partitions", None, || sweep(&[])),
         contestant("archive table", Some(5.0), || into_archive_table(&by_orders)),
         contestant("archive table, a month at a time", None, || into_archive_table(&by_months)),
+        contestant("COPY to nowhere, then TRUNCATE", None, || Lap::of(discard)),
         contestant("rowsweep move, by rows", None, || sweep(&["--max-rate", "1000000000", "--workers", "3"])),
     ];
     let count_rows = || Ok(server.connect("work")?.query_one("SELECT count(*) FROM lineitem", &[])?.get(0));

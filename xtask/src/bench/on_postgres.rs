@@ -21,7 +21,7 @@ fn copy_in(client: &mut Client, table: &str, file: &Path) -> Result<()> {
 }
 
 /// Runs `statement` for each table of each batch, a transaction to a batch, with the batches dealt over `connections`.
-fn by_hand(
+pub fn by_hand(
     server: &PostgresServer,
     connections: usize,
     statement: impl Fn(&str, String) -> String + Sync,
@@ -42,6 +42,16 @@ fn by_hand(
             batches.chunks(batches.len().div_ceil(connections)).map(|share| scope.spawn(|| work(share))).collect();
         threads.into_iter().try_for_each(|thread| thread.join().map_err(|_| anyhow!("a peer panicked"))?)
     })
+}
+
+pub fn into_archive_table(table: &str, delete: String) -> String {
+    format!("WITH d AS ({delete} RETURNING *) INSERT INTO {table}_archive SELECT * FROM d")
+}
+
+/// Makes the database `work` a new copy of `original`, and removes the store.
+pub fn fresh_copy(server: &PostgresServer, store: impl AsRef<Path>) -> Result<()> {
+    let _ = fs::remove_dir_all(store);
+    admin(server, "DROP DATABASE IF EXISTS work WITH (FORCE); CREATE DATABASE work TEMPLATE original; CHECKPOINT")
 }
 
 pub fn admin(server: &PostgresServer, sql: &str) -> Result<()> {
@@ -72,14 +82,8 @@ pub fn run(options: &Options, bin: &Path) -> Result<()> {
 
     let (url, ordinary_url, store) =
         (server.url("postgres", "work"), server.url("ordinary", "work"), scratch.path().join("store"));
-    let fresh_copy = || {
-        let _ = fs::remove_dir_all(&store);
-        admin("DROP DATABASE IF EXISTS work WITH (FORCE); CREATE DATABASE work TEMPLATE original; CHECKPOINT")
-    };
+    let fresh_copy = || fresh_copy(&server, &store);
     let count_rows = || Ok(server.connect("work")?.query_one(COUNT_ROWS, &[])?.get(0));
-    let into_archive_table = |table: &str, delete: String| {
-        format!("WITH d AS ({delete} RETURNING *) INSERT INTO {table}_archive SELECT * FROM d")
-    };
     let export_alone = || {
         let orders = format!("orders WHERE o_orderdate < '{CUTOFF}'");
         let queries = [

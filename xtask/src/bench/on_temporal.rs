@@ -10,7 +10,7 @@ use xtask::servers::{PostgresServer, TemporalServer};
 
 use super::Options;
 use super::contest::{Lap, contest, contestant};
-use super::on_postgres::{admin, load};
+use super::on_postgres::{admin, fresh_copy, load};
 use super::process::{apply, rowsweep, timed};
 use super::tpch::{COUNT_ROWS, CUTOFF};
 
@@ -70,10 +70,7 @@ pub fn run(options: &Options, bin: &Path) -> Result<()> {
         format!("table = 'orders'\nbefore = '{CUTOFF}'\nby = 'o_orderdate'"),
     );
     let with = |keys: &str| timed(shared(apply(&file(&work, &format!("{rule}\n{keys}")))?));
-    let fresh_copy = || {
-        let _ = std::fs::remove_dir_all(&stores);
-        admin(&server, "DROP DATABASE work WITH (FORCE); CREATE DATABASE work TEMPLATE original; CHECKPOINT")
-    };
+    let fresh_copy = || fresh_copy(&server, &stores);
     let moves = vec![
         contestant("on Temporal", None, || with("").and_then(|_| on_temporal())),
         contestant("on one machine, with its SQLite catalog", Some(1.0 / 1.15), || {

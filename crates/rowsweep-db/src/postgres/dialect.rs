@@ -1,7 +1,8 @@
+use std::collections::BTreeSet;
 use std::fmt::Write;
 
 use jiff::Timestamp;
-use rowsweep_core::{Category, Clock, Column, KeyMatch, Kind, Table, TableName, Value};
+use rowsweep_core::{Category, Clock, Column, Key, KeyMatch, Kind, Table, TableName, Value};
 
 use crate::Lock;
 use crate::sql::{Dialect, KEY_PLACE, KEYS, double_quoted, key_column, list};
@@ -100,6 +101,23 @@ fn key_array(keys: &KeyMatch, at: usize) -> (String, String) {
     (format!("{}::{element}[]", string(array)), cast)
 }
 
+/// The range of the keys' first column, if they fill much of it. Without it, each batch of a partitioned table reads every partition.
+fn dense_range(first: &str, keys: &KeyMatch) -> Option<String> {
+    const SPARSEST: usize = 16;
+    let number = |key: &Key| if let Value::Int(number) = key[0] { Some(number) } else { None };
+    let numbers = keys
+        .keys
+        .iter()
+        .map(number)
+        .collect::<Option<BTreeSet<i64>>>()
+        .filter(|_| keys.columns[0].kind == Kind::Int)?;
+    let (least, greatest) = (*numbers.first()?, *numbers.last()?);
+    let is_dense =
+        keys.keys.len() <= SPARSEST * numbers.len() && greatest.abs_diff(least) <= (SPARSEST * keys.keys.len()) as u64;
+    // Subqueries hide the bounds from stale statistics, which could promise one row and so get a nested loop.
+    is_dense.then(|| format!("{first} BETWEEN (SELECT {least}) AND (SELECT {greatest})"))
+}
+
 impl Dialect for PostgresDialect {
     fn table(&self, table: &Table) -> String {
         format!("{}{}", if table.partitioned { "" } else { "ONLY " }, qualified(&table.name))
@@ -161,6 +179,9 @@ impl Dialect for PostgresDialect {
             // Only ANY makes a scan by address.
             _ if keys.columns[0].address.is_some() => {
                 any().into_iter().chain([semi_join()]).collect::<Vec<_>>().join(" AND ")
+            }
+            [first, _, ..] if indexed => {
+                dense_range(first, keys).into_iter().chain([semi_join()]).collect::<Vec<_>>().join(" AND ")
             }
             _ => semi_join(),
         }

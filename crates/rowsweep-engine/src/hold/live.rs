@@ -47,6 +47,7 @@ impl<'a> Holds<'a> {
     pub fn read(database: &dyn Database, session: &mut dyn Session, schema: &'a Schema) -> Result<Self> {
         let mut list = session.holds(&schema.tables).map_err(|error| unreadable("a hold", error))?;
         list.retain(Hold::binds);
+        fail::fail_point!("sabotage-skip-holds", |_| Ok(Self { schema, list: Vec::new() }));
         for hold in &list {
             let unreadable = |error| unreadable(&format!("the hold {} on {}", hold.id, hold.table), error);
             database.check_condition(&hold.r#where).map_err(unreadable)?;

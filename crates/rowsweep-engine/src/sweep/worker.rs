@@ -192,16 +192,17 @@ impl<'a> Worker<'a> {
         // A copy leaves its rows where they are. It waits for their referrers only so that restore finds them in order.
         let holds = survey.obstacles(|link| match family.links[link].role {
             Role::Keep => true,
-            Role::Detach => !is_last_chance,
-            _ => plan.action.deletes() || !is_last_chance,
+            Role::Detach => false,
+            _ => plan.action.deletes(),
         });
+        let delays = if is_last_chance { holds.clone() } else { survey.obstacles(|_| true) };
         let (mut free, mut waiting, mut held_by_link) =
             (HashSet::<Key>::new(), Vec::new(), vec![0; family.links.len()]);
         for (at, (root, hold)) in survey.root_keys().into_iter().zip(&holds).enumerate() {
             match hold {
-                None => drop(free.insert(root)),
+                None if delays[at].is_none() => drop(free.insert(root)),
                 Some(hold) if hold.is_final || is_last_chance => held_by_link[hold.link] += 1,
-                Some(_) => waiting.push((at, root)),
+                _ => waiting.push((at, root)),
             }
         }
         for (link, held) in family.links.iter().zip(held_by_link) {

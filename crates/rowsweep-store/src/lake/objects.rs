@@ -1,6 +1,8 @@
 //! The bytes of a folder or a bucket.
 
+use std::fs::File;
 use std::ops::Range;
+use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock};
@@ -44,7 +46,7 @@ impl Objects {
     pub fn open(location: &str, create: bool) -> Result<Self> {
         let (inner, folder) = match location.split_once("://") {
             Some((scheme, place)) => (cloud::open(scheme, place)?, None),
-            None => (open_folder(location, create)?, Some(PathBuf::from(location))),
+            None => (open_folder(location, create)?, Some(std::path::absolute(location)?)),
         };
         Ok(Self {
             inner,
@@ -127,7 +129,25 @@ impl Objects {
     }
 
     pub fn get_ranges(&self, path: &str, ranges: &[Range<u64>]) -> Result<Option<Vec<Bytes>>> {
-        self.request("read", path, Haste::Patient, |path| async move { self.inner.get_ranges(&path, ranges).await })
+        let Some(folder) = &self.folder else {
+            return self.request("read", path, Haste::Patient, |path| async move {
+                self.inner.get_ranges(&path, ranges).await
+            });
+        };
+        // object_store would hand each call to another thread, which takes longer than a small piece's read.
+        let read = |file: File| {
+            let of = |range: &Range<u64>| {
+                let mut bytes = vec![0; (range.end - range.start) as usize];
+                file.read_exact_at(&mut bytes, range.start).map(|()| Bytes::from(bytes))
+            };
+            ranges.iter().map(of).collect()
+        };
+        match File::open(folder.join(path)).and_then(read) {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(None),
+            outcome => outcome
+                .map(Some)
+                .map_err(|error| Error::store(format!("could not read {path} in {}: {error}", self.label))),
+        }
     }
 
     pub fn describe(&self, path: &str) -> Result<Option<ObjectMeta>> {
@@ -240,5 +260,5 @@ fn create_durably(folder: &std::path::Path) -> std::io::Result<()> {
     let folder = std::path::absolute(folder)?;
     let new = folder.ancestors().take_while(|ancestor| !ancestor.exists()).count();
     std::fs::create_dir_all(&folder)?;
-    folder.ancestors().skip(1).take(new).try_for_each(|parent| std::fs::File::open(parent)?.sync_all())
+    folder.ancestors().skip(1).take(new).try_for_each(|parent| File::open(parent)?.sync_all())
 }

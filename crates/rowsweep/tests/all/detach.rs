@@ -3,6 +3,7 @@
 use crate::support::{Engine, Shelf, World, numbers, on_every_engine};
 
 on_every_engine!(
+    a_kept_row_holds_back_only_what_it_must,
     a_chain_goes_and_comes_back,
     another_tables_references_come_back_if_still_null,
     a_crash_loses_no_reference,
@@ -76,4 +77,18 @@ fn a_row_that_left_later_gets_its_reference_back(engine: Engine) {
     world.db.assert_dump_is(&before);
     world.restore().exits(0);
     world.run("verify store --against DB").exits(0);
+}
+
+fn a_kept_row_holds_back_only_what_it_must(engine: Engine) {
+    let world = World::new(
+        engine,
+        "CREATE TABLE t (id int PRIMARY KEY, previous int REFERENCES t (id));
+         CREATE TABLE pin (id int PRIMARY KEY, t_id int REFERENCES t (id));
+         INSERT INTO t VALUES (1, NULL); INSERT INTO t VALUES (2, 1); INSERT INTO pin VALUES (1, 2)",
+    );
+    assert_eq!(world.copy("t --all --keep pin").exits(0).rows("archived"), 1);
+    world.move_("t --all --keep pin").exits(3);
+    assert_eq!(world.db.ids("t"), "1 2");
+    world.move_("t --all --keep pin --detach t").exits(0);
+    assert_eq!(world.db.query("SELECT id, previous FROM t"), ["2|NULL"]);
 }

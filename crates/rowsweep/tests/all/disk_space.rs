@@ -1,10 +1,9 @@
 //! The disk-space policy, on a file system of 8 MiB that only the test's own namespace has.
 
 use std::fs;
-use std::process::Command;
 
 use crate::support::policies::{DATASET, TRANSFERS, policy};
-use crate::support::{Engine, Running, World, on_engines};
+use crate::support::{Engine, World, on_engines};
 
 on_engines!([sqlite: Sqlite, postgres: Postgres, mariadb: MariaDb] the_oldest_complete_content_goes_until_there_is_room);
 
@@ -12,14 +11,8 @@ const CONTENT: &str = "content_deleted = 'wiped'\ncontent = [{ root = 'volume', 
 
 fn the_oldest_complete_content_goes_until_there_is_room(engine: Engine) {
     let mut world = World::new(engine, TRANSFERS);
-    fs::create_dir(world.path("volume")).unwrap();
-    let script = "mount -t tmpfs -o size=8m none volume && echo held && cat";
-    let holder =
-        Running::start(Command::new("unshare").args(["-Urm", "sh", "-c", script]).current_dir(world.path(""))).held();
-    let (process, nsenter) = (holder.id().to_string(), xtask::tools::on_path("nsenter").unwrap().display().to_string());
-    world.launcher =
-        [&nsenter, "-U", "-m", "--preserve-credentials", "--wd", "-t", &process].map(str::to_owned).to_vec();
-    let file = |id: u32| format!("/proc/{process}/cwd/volume/{id}");
+    let volume = world.mount_a_small_volume();
+    let file = |id: u32| volume.path(&id.to_string());
     (1..=7).for_each(|id| fs::write(file(id), vec![1; 1 << 20]).unwrap());
 
     // Each file is 12.5%. By creation they are 5, which is open, and then 4, 3, 2, 1, 6 and 7.

@@ -61,25 +61,33 @@ fn the_integration_platform_keeps_its_eleven_retentions(engine: Engine) {
     assert_eq!((world.tree("data/rule-results").len(), world.tree("data/repository").len()), (3, 3));
 }
 
+const SCHEMA: &str = "docs/policy.schema.json";
+
+pub fn validate_policies(toml: &str) -> Result<(), String> {
+    let script = "import json, sys, tomllib, jsonschema; jsonschema.validate(tomllib.loads(sys.argv[2]), json.load(open(sys.argv[1])))";
+    let mut python = Command::new(setting("ROWSWEEP_TEST_PYTHON"));
+    output(python.args(["-c", script]).arg(workspace().join(SCHEMA)).arg(toml))
+        .map(drop)
+        .map_err(|error| error.to_string())
+}
+
 #[test]
 fn the_published_schema_is_current_and_tells_right_files_from_wrong() {
-    let (world, published) = (World::new(Engine::Sqlite, ""), workspace().join("docs/policy.schema.json"));
+    let (world, published) = (World::new(Engine::Sqlite, ""), workspace().join(SCHEMA));
     assert!(
         world.run("export --schema").exits(0).stdout == std::fs::read_to_string(&published).unwrap(),
         "run: rowsweep export --schema > docs/policy.schema.json"
     );
-    let script = "import json, sys, tomllib, jsonschema; jsonschema.validate(tomllib.loads(sys.argv[2]), json.load(open(sys.argv[1])))";
-    let validate = |toml: &str| {
-        output(Command::new(setting("ROWSWEEP_TEST_PYTHON")).args(["-c", script]).arg(&published).arg(toml))
-    };
-    validate(&std::fs::read_to_string(workspace().join("examples/integration-platform/policies.toml")).unwrap())
-        .unwrap();
+    validate_policies(
+        &std::fs::read_to_string(workspace().join("examples/integration-platform/policies.toml")).unwrap(),
+    )
+    .unwrap();
     for wrong in [
         "[defaults]\nlvie = '1d'",
         "[defaults]\naction = 'move'",
         "[policies.p]\naction = 'mvoe'",
         "[policies.p]\nlive = '1d'",
     ] {
-        assert!(validate(wrong).unwrap_err().to_string().contains("ValidationError"), "{wrong}");
+        assert!(validate_policies(wrong).unwrap_err().contains("ValidationError"), "{wrong}");
     }
 }

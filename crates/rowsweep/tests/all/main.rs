@@ -20,10 +20,14 @@ mod erase;
 mod examples;
 mod expire;
 mod families;
+#[cfg(feature = "query")]
+mod formats;
 mod holds;
 mod jobs;
 mod locks;
 mod mail;
+#[cfg(feature = "query")]
+mod manual;
 mod mysql;
 mod outages;
 mod partitions;
@@ -49,6 +53,8 @@ mod support;
 mod temporal;
 #[cfg(feature = "query")]
 mod tenants;
+#[cfg(feature = "query")]
+mod torture;
 #[cfg(feature = "query")]
 mod trino;
 mod values;

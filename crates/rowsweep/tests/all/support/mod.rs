@@ -6,12 +6,14 @@ mod process;
 pub mod proxy;
 pub mod server;
 pub mod tenants;
+mod volume;
 
 use std::path::{Path, PathBuf};
 
 pub use database::{Client, Database, Engine};
 pub use process::{Ran, Running, rowsweep};
 use tempfile::TempDir;
+pub use volume::Volume;
 
 /// Makes a test for each of some engines, from each function that takes the engine.
 macro_rules! on_engines {
@@ -106,7 +108,7 @@ pub struct World {
     pub shared_catalog: Option<Database>,
     pub variables: Vec<(&'static str, String)>,
     /// A command line that rowsweep's is appended to.
-    pub launcher: Vec<String>,
+    launcher: Vec<String>,
 }
 
 impl World {

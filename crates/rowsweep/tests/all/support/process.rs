@@ -30,6 +30,10 @@ impl Running {
         );
     }
 
+    pub fn has_ended(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
+    }
+
     pub fn kill(mut self) -> Ran {
         self.child.kill().unwrap();
         self.wait()

@@ -23,11 +23,19 @@ type Meddler = Arc<dyn Fn(Direction, &mut Vec<u8>) -> Fate + Send + Sync>;
 
 /// Returns the proxy's address. `meddle` sees, and may change or delay, everything that passes.
 pub fn proxy(server: String, meddle: impl Fn(Direction, &mut Vec<u8>) -> Fate + Send + Sync + 'static) -> String {
+    proxy_to(move || server.clone(), meddle)
+}
+
+/// Asks where the server is for each connection.
+pub fn proxy_to(
+    server: impl Fn() -> String + Send + 'static,
+    meddle: impl Fn(Direction, &mut Vec<u8>) -> Fate + Send + Sync + 'static,
+) -> String {
     let (listener, meddle): (_, Meddler) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(meddle));
     let address = listener.local_addr().unwrap().to_string();
     thread::spawn(move || {
         for client in listener.incoming().flatten() {
-            let server = TcpStream::connect(&server).unwrap();
+            let Ok(server) = TcpStream::connect(server()) else { continue };
             for (direction, from, to) in
                 [(Direction::ToServer, &client, &server), (Direction::ToClient, &server, &client)]
             {
