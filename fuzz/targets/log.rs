@@ -6,7 +6,9 @@ use std::fs;
 use rowsweep_store::{Lake, Store};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    let Some((number, Ok(body))) = input.split_first().map(|(number, body)| (number, str::from_utf8(body))) else { return };
+    let Some((number, Ok(body))) = input.split_first().map(|(number, body)| (number, str::from_utf8(body))) else {
+        return;
+    };
     let folder = std::env::var("ROWSWEEP_FUZZ_STORE").unwrap();
     let path = format!("{folder}/log/{number:020}.json");
     let Ok(sound) = fs::read(&path) else { return };

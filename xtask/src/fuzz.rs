@@ -57,6 +57,7 @@ pub fn run_all(seconds: u32) -> Result<()> {
             "-timeout=10",
             "-rss_limit_mb=512",
             "-verbosity=0",
+            "-print_funcs=0",
             "-print_final_stats=1",
         ]);
         run(fuzzer.env("ROWSWEEP_FUZZ_STORE", &store))?;

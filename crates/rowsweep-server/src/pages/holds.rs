@@ -22,7 +22,7 @@ fn holds(call: &Call, address: &str, holds: &[Hold]) -> Markup {
             td { (hold.reason) br; small.faint { (hold.id) } }
             td { (hold.table) br; small.faint { (hold.short_condition()) } }
             td { (time(hold.placed_at)) br; small.faint { "by " (hold.placed_by) } }
-            td { @if let Some(end) = hold.until { (time(end)) @if !hold.binds() { " " span.status { "lapsed" } } } @else { "released" } }
+            td { @if let Some(end) = hold.until { (time(end)) @if !hold.binds() { " " span.status { "lapsed" } } } @else { "further notice" } }
             td.last { @if call.may(Role::Admin) {
                 (action("Release", &format!("DELETE {address}/holds/{}", encoded(&hold.id)), json!({}), "refresh", Some("Release this hold? Its rows can then be deleted.")))
             } }

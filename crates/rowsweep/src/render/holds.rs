@@ -23,7 +23,7 @@ pub fn placed(Placed { hold, live_rows, archived_rows }: &Placed, is_dry_run: bo
 
 pub fn holds(holds: &[Hold]) -> String {
     let line = |hold: &Hold| {
-        let until = hold.until.map_or("released".to_owned(), |end| {
+        let until = hold.until.map_or("further notice".to_owned(), |end| {
             format!("{}{}", end.strftime("%F %R UTC"), if hold.binds() { "" } else { ", lapsed" })
         });
         let placed = format!("{} by {}", hold.placed_at.strftime("%F"), hold.placed_by);

@@ -53,7 +53,7 @@ impl Tally {
 }
 
 /// Plays one episode for each seed, until so many faults have struck or a promise is broken.
-fn torture(engine: Engine, first_seed: u64, faults: u64, sabotage: &str) -> Result<Tally, String> {
+fn torture(engine: Engine, first_seed: u64, faults: u64, sabotage: &str) -> Result<(), String> {
     let (rig, mut tally) = (Rig::start(engine), Tally::default());
     while tally.struck() < faults {
         let seed = first_seed.wrapping_add(tally.schemas);
@@ -65,16 +65,15 @@ fn torture(engine: Engine, first_seed: u64, faults: u64, sabotage: &str) -> Resu
                 episode.story.join("\n")
             )
         })?;
+        println!("{engine:?}: {} faults. {tally:?}", tally.struck());
     }
-    Ok(tally)
+    Ok(())
 }
 
 fn the_promises_hold(engine: Engine) {
     let number = |name: &str, usual| std::env::var(name).map_or(usual, |number| number.parse().unwrap());
-    match torture(engine, number("ROWSWEEP_TORTURE_SEED", 1), number("ROWSWEEP_TORTURE_FAULTS", 1), "") {
-        Ok(tally) => println!("{engine:?}: {} faults. {tally:?}", tally.struck()),
-        Err(story) => panic!("{story}"),
-    }
+    let (seed, faults) = (number("ROWSWEEP_TORTURE_SEED", 1), number("ROWSWEEP_TORTURE_FAULTS", 1));
+    torture(engine, seed, faults, "").unwrap_or_else(|story| panic!("{story}"));
 }
 
 #[test]
