@@ -38,11 +38,15 @@ fn format_1_opens_whole() {
     assert_eq!(world.audit("--key 2")[0]["policy"], "old-orders");
     let jobs = world.jobs();
     assert_eq!(jobs.len(), 9 + 1, "with the restore");
-    jobs.iter().for_each(|job| _ = world.run(&format!("report {}", job["job"]["id"].as_str().unwrap())).exits(0));
+    jobs.iter().for_each(|job| _ = world.run(&format!("report {}", job["id"].as_str().unwrap())).exits(0));
     world.run("export").exits(0).says("[policies.old-orders]");
     world.run("user list").exits(0).says("auditor");
 
     world.run("move DB orders --where 'id = 7' --to store --adopt --yes").exits(0);
     world.run("compact store").exits(0);
-    assert_eq!(["rows", "copies"].map(|count| world.shown("orders", count)), [6, 1]);
+    assert_eq!(
+        ["rows", "copies"].map(|count| world.shown("orders", count)),
+        [6, 5],
+        "all but 7 are in this database too"
+    );
 }

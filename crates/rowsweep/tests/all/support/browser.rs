@@ -15,11 +15,14 @@ pub struct Browser {
 
 impl Browser {
     pub fn open(url: &str) -> Self {
-        let (driver, profile) = (
-            Running::start(Command::new(setting("ROWSWEEP_TEST_CHROMEDRIVER")).arg("--port=0")),
-            tempfile::tempdir().unwrap(),
-        );
-        driver.wait_for_output("successfully on port");
+        // It exits if the port that it got for IPv6 is taken for IPv4.
+        let start = |_| {
+            let mut driver = Running::start(Command::new(setting("ROWSWEEP_TEST_CHROMEDRIVER")).arg("--port=0"));
+            super::wait_until(|| driver.has_ended() || driver.printed(0).contains("successfully on port"));
+            (!driver.has_ended()).then_some(driver)
+        };
+        let (driver, profile) =
+            ((0..5).find_map(start).expect("chromedriver does not start"), tempfile::tempdir().unwrap());
         let base =
             format!("http://127.0.0.1:{}", driver.printed(0).rsplit(' ').next().unwrap().trim().trim_end_matches('.'));
         // Its sandbox does not start as root, and it loads nothing but our pages.
