@@ -4,6 +4,7 @@ use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result};
+use xtask::servers::Process;
 use xtask::tools::{self, cargo, workspace};
 
 const TOKEN: &str = "a-token-for-schemathesis";
@@ -14,10 +15,10 @@ pub fn run() -> Result<()> {
     tools::run(&mut cargo(&["build", "--locked"]))?;
     let mut demo = Command::new(workspace().join("target/debug/rowsweep"));
     demo.arg("demo").arg(scratch.path()).args(["--serve", "--listen", "127.0.0.1:0"]).env("ROWSWEEP_TOKEN", TOKEN);
-    let mut server = demo.stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
-    let mut lines = server.stdout.take().into_iter().flat_map(|output| BufReader::new(output).lines());
+    let mut server = Process(demo.stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?);
+    let mut lines = server.0.stdout.take().into_iter().flat_map(|output| BufReader::new(output).lines());
     let url = lines.find_map(|line| Some(line.ok()?.strip_prefix("The console is at ")?.to_owned()));
-    let outcome = url.context("the demo did not start").and_then(|url| {
+    url.context("the demo did not start").and_then(|url| {
         let mut fuzzer = Command::new(python.with_file_name("schemathesis"));
         fuzzer.args([
             "run",
@@ -27,7 +28,5 @@ pub fn run() -> Result<()> {
         ]);
         fuzzer.args(["--checks", "not_a_server_error", "--max-examples", "30", "--suppress-health-check", "all"]);
         tools::run(fuzzer.current_dir(scratch.path()).env("NO_PROXY", "127.0.0.1"))
-    });
-    server.kill().and_then(|()| server.wait())?;
-    outcome
+    })
 }

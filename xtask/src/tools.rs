@@ -126,7 +126,7 @@ pub fn python() -> Result<PathBuf> {
     let (python, installed, wanted) =
         (environment.join("bin/python"), environment.join("installed.txt"), fs::read(&requirements)?);
     if !fs::read(&installed).is_ok_and(|installed| installed == wanted) {
-        eprintln!("installing DuckDB and deltalake");
+        eprintln!("installing the Python packages");
         let create = |base: PathBuf| output(Command::new(base).args(["-m", "venv", "--clear"]).arg(&environment));
         create("python3".into())
             .or_else(|_| apt_install("python3-venv").and_then(|()| create("python3".into())))
@@ -136,4 +136,9 @@ pub fn python() -> Result<PathBuf> {
         fs::write(installed, wanted)?;
     }
     Ok(python)
+}
+
+/// For servers on loopback.
+pub fn http_client() -> ureq::Agent {
+    ureq::Agent::config_builder().proxy(None).max_redirects(0).build().into()
 }

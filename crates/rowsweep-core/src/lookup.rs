@@ -58,10 +58,18 @@ impl Schema {
         self.tables.iter().find(|table| table.name == *name)
     }
 
+    /// Whether `typed` names no table and no view.
+    pub fn lacks(&self, typed: &str) -> bool {
+        matches!(self.find_name(typed.trim(), &self.names()), Ok(None))
+    }
+
+    fn names(&self) -> Vec<&TableName> {
+        self.tables.iter().map(|table| &table.name).chain(self.non_tables.iter().map(|(name, _)| name)).collect()
+    }
+
     /// The table that the user means.
     pub fn find_table(&self, typed: &str) -> Result<&Arc<Table>> {
-        let names: Vec<&TableName> =
-            self.tables.iter().map(|table| &table.name).chain(self.non_tables.iter().map(|(name, _)| name)).collect();
+        let names = self.names();
         let Some(name) = self.find_name(typed.trim(), &names)? else {
             let last_part = split_unquoted(typed, '.').pop().unwrap_or(typed).trim_matches('"');
             let error = Error::refused(format!("there is no table {typed}"));

@@ -106,8 +106,7 @@ impl Pairing {
         let changing: Vec<usize> = (0..self.to.len()).filter(|&at| self.domains[at].is_some()).collect();
         let mut builder = RowsBuilder::new(changing.iter().map(|&at| self.to[at].kind));
         for row in (0..rows.len()).take_while(|_| !changing.is_empty()) {
-            builder.columns.iter_mut().zip(&changing).for_each(|(column, &at)| column.push(self.value(rows, row, at)));
-            builder.end_row_uncut();
+            builder.push_row(changing.iter().map(|&at| self.value(rows, row, at)));
         }
         let Some(changed) = builder.finish()? else { return Ok(rows.clone()) };
         let places: Vec<usize> =

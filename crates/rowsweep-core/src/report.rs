@@ -133,6 +133,13 @@ pub struct RowCounts {
     pub failed: u64,
 }
 
+impl RowCounts {
+    /// The one figure for what a job did.
+    pub fn done(&self) -> u64 {
+        self.archived.max(self.deleted).max(self.stamped).max(self.loaded)
+    }
+}
+
 impl std::ops::AddAssign for RowCounts {
     fn add_assign(&mut self, other: Self) {
         self.attempted += other.attempted;

@@ -91,8 +91,7 @@ impl Rows {
     pub fn of_one(values: &[Value]) -> Result<Self> {
         let kind = |value: &Value| if matches!(value, Value::Int(_)) { Kind::Int } else { Kind::Text };
         let mut builder = RowsBuilder::new(values.iter().map(kind));
-        builder.columns.iter_mut().zip(values).for_each(|(column, value)| column.push(value.borrowed()));
-        builder.end_row_uncut();
+        builder.push_row(values.iter().map(Value::borrowed));
         builder.finish()?.ok_or_else(|| Error::store("a row has no columns"))
     }
 

@@ -142,7 +142,13 @@ impl RowsBuilder {
         Self { columns: kinds.into_iter().map(ColumnBuilder::new).collect(), rows: 0, unmeasured_bytes: 0 }
     }
 
-    /// Ends a row, however large the rows so far are.
+    /// Adds a row, however large the rows so far are.
+    pub fn push_row<'a>(&mut self, values: impl IntoIterator<Item = Value<'a>>) {
+        self.columns.iter_mut().zip(values).for_each(|(column, value)| column.push(value));
+        self.end_row_uncut();
+    }
+
+    /// As `push_row`, for values that were pushed one by one.
     pub fn end_row_uncut(&mut self) {
         self.rows += 1;
     }

@@ -152,6 +152,8 @@ pub struct Index {
     pub name: String,
     /// Its leading columns, up to the first expression.
     pub columns: Vec<String>,
+    /// Whether it finds ranges too, which a hash index does not.
+    pub has_order: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -222,6 +224,10 @@ impl Table {
         names.iter().filter_map(|name| self.position(name)).map(|at| self.columns[at].clone()).collect()
     }
 
+    pub fn key_names(&self) -> Vec<String> {
+        self.key.iter().map(|&at| self.columns[at].name.clone()).collect()
+    }
+
     pub fn key_columns(&self) -> Vec<Column> {
         self.key.iter().map(|&at| self.columns[at].clone()).collect()
     }
@@ -239,12 +245,16 @@ impl Table {
         if self.key.is_empty() && unique && key.len() == parts.len() {
             self.key = key;
         }
-        self.indexes.push(Index { name: name.to_owned(), columns });
+        self.indexes.push(Index { name: name.to_owned(), columns, has_order: true });
     }
 
     /// Whether an index finds rows by these columns.
     pub fn is_indexed(&self, columns: &[String]) -> bool {
         self.indexes.iter().any(|index| index.columns.first().is_some_and(|first| columns.contains(first)))
+    }
+
+    pub fn has_ordered_index(&self, column: &str) -> bool {
+        self.indexes.iter().any(|index| index.has_order && index.columns.first().is_some_and(|first| first == column))
     }
 
     /// Whether an update can change a row's locator.

@@ -292,10 +292,6 @@ pub struct EraseSpec {
     #[cfg_attr(feature = "clap", arg(long, value_name = "RELATION"))]
     #[serde(default)]
     pub keep: Vec<String>,
-    /// Every dependent table is followed in any case
-    #[cfg_attr(feature = "clap", arg(long, hide = true))]
-    #[serde(skip)]
-    pub with_all: bool,
 }
 
 /// Removing folders that no row owns.

@@ -221,6 +221,12 @@ impl ContentPath {
         (!ancestry(&self.root).any(|above| above == whole)).then_some(whole)
     }
 
+    /// Whether a path of this one can be, or lie in, or hold, a file or a folder.
+    pub fn may_reach(&self, place: &str) -> bool {
+        let (own, place) = (format!("{}/{}", self.root, self.template.prefix()), format!("{place}/"));
+        own.starts_with(&place) || place.starts_with(&own)
+    }
+
     /// Whether a path of this one can be, or lie in, or hold, one of the other.
     pub fn may_meet(&self, other: &Self) -> bool {
         let [own, theirs] = [self, other].map(|content| format!("{}/{}", content.root, content.template.prefix()));

@@ -52,6 +52,16 @@ pub fn argument(text: &str) -> String {
     }
 }
 
+/// A name as standard SQL quotes it.
+pub fn double_quoted(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}
+
+/// A library's outer errors say only that something failed.
+pub fn innermost_cause(error: &dyn std::error::Error) -> String {
+    std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error).to_string()
+}
+
 /// Text that stays on one line, and can't steer a terminal.
 pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());

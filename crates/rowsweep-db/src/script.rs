@@ -105,6 +105,16 @@ impl UserStatement {
         self.pieces.iter().map(Piece::word).collect()
     }
 
+    /// The name that it ends with, unquoted and in lower case.
+    pub fn last_name(&self) -> String {
+        match self.pieces.last().map(|piece| &piece.token) {
+            Some(
+                Token::Word(Word { value, .. }) | Token::SingleQuotedString(value) | Token::DoubleQuotedString(value),
+            ) => value.to_lowercase(),
+            _ => String::new(),
+        }
+    }
+
     /// For one that starts with DELETE.
     pub fn deletion(&self) -> Result<Deletion> {
         let unsupported = || {

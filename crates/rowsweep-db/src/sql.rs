@@ -1,6 +1,7 @@
 //! The one SQL renderer. It asks a small dialect for what engines spell differently.
 
 use jiff::Timestamp;
+pub(crate) use rowsweep_core::words::double_quoted;
 use rowsweep_core::{
     Clock, Column, Condition, Key, KeyMatch, Kind, Relation, Selection, Table, TableName, Unit, Value,
 };
@@ -17,10 +18,6 @@ pub(crate) fn key_column(position: usize) -> String {
 
 pub(crate) fn list<T>(items: impl IntoIterator<Item = T>, render: impl FnMut(T) -> String) -> String {
     items.into_iter().map(render).collect::<Vec<_>>().join(", ")
-}
-
-pub(crate) fn double_quoted(name: &str) -> String {
-    format!("\"{}\"", name.replace('"', "\"\""))
 }
 
 /// The statements for a definition. `name` spells a table's name, and `options` follow a new table's columns.
@@ -103,7 +100,7 @@ pub(crate) trait Dialect {
     }
 
     /// A test that the `compared` columns equal one of the keys, of which there is at least one.
-    fn in_keys(&self, compared: &[String], keys: &KeyMatch, indexed: bool) -> String;
+    fn in_keys(&self, compared: &[String], keys: &KeyMatch, table: &Table) -> String;
 
     /// The keys as a table named [`KEYS`], with [`KEY_PLACE`] counting from 0.
     fn keys_table(&self, keys: &KeyMatch) -> String;
@@ -231,9 +228,7 @@ impl<'a> Statement<'a> {
         if keys.keys.is_empty() {
             return "FALSE".to_owned();
         }
-        let names: Vec<String> = keys.columns.iter().map(|column| column.name.clone()).collect();
-        let indexed = self.selection.table.is_indexed(&names) || keys.columns.iter().any(|c| c.address.is_some());
-        self.dialect.in_keys(&self.compared(keys), keys, indexed)
+        self.dialect.in_keys(&self.compared(keys), keys, &self.selection.table)
     }
 
     /// Rows that have keys must be found by them. A planner that used the rule's index instead would read all due

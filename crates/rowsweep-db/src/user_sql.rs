@@ -17,6 +17,11 @@ pub struct UserSql {
     pub compared_with_dates: Vec<String>,
 }
 
+/// MySQL runs what is in such a comment, and no guard of ours has read it.
+pub fn has_executable_comment(sql: &str) -> bool {
+    sql.contains("/*!") || sql.contains("/*M!")
+}
+
 pub(crate) fn check(sql: &str, dialect: &dyn Dialect) -> Result<UserSql> {
     if sql.len() > MOST_BYTES {
         return Err(

@@ -114,6 +114,11 @@ pub(crate) fn keys_of(rows: &Rows, width: usize) -> impl Iterator<Item = Key> {
     (0..rows.len()).map(move |row| rows.key(row, &columns))
 }
 
+/// Visits the place of the key that each row matched. The query is `with_key_place`.
+pub(crate) fn each_match(session: &mut dyn Session, query: &Query, mut visit: impl FnMut(usize)) -> Result<()> {
+    session.read(query, &mut |rows| (0..rows.len()).try_for_each(|row| key_place(&rows, row).map(&mut visit)))
+}
+
 /// The place of the key that a row matched, in the result of a query `with_key_place`.
 pub(crate) fn key_place(rows: &Rows, row: usize) -> Result<usize> {
     match rows.value(row, rows.width() - 1) {

@@ -64,6 +64,13 @@ impl Control {
         self.rows.fetch_add(rows, Ordering::Relaxed);
     }
 
+    /// Advances by so much `of` the whole, and fails once the job has been cancelled.
+    pub fn step(&self, done: u64, of: u64) -> Result<()> {
+        self.expect(of);
+        self.advance(done, 0);
+        self.check()
+    }
+
     /// Adds a line to the job's log.
     pub fn announce(&self, message: String) {
         self.announcements.lock().push(message);

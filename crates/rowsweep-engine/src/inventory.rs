@@ -52,7 +52,7 @@ pub fn inventory(database: &dyn Database, control: &Control) -> Result<Inventory
             name: table.name.clone(),
             count: count.transpose()?,
             bytes: sizes.get(&table.name).copied(),
-            key: table.key_columns().into_iter().map(|column| column.name).collect(),
+            key: table.key_names(),
             referred_to_by: schema.relations_to(&table.name).iter().map(ToString::to_string).collect(),
         });
     }

@@ -9,12 +9,15 @@
 //! - `transfer/` loads tables of one database into another.
 //! - `hold/` places legal holds, and finds the rows that they protect.
 //! - `erase/` removes every trace of some rows from a store.
+//! - `expire/` removes whole families from a store.
+//! - `settle.rs` finds out what became of the batches that a crash left in doubt.
 //! - `suggest/` finds what is worth archiving.
 //! - `restore/` puts rows back.
 //! - `archive_tables/` keeps a store in a database.
 
 mod aging;
 mod archive_tables;
+mod audit;
 mod compact;
 mod compare;
 mod connection;
@@ -22,6 +25,7 @@ mod content;
 mod context;
 mod control;
 mod delete_source;
+mod equality;
 mod erase;
 mod expire;
 mod guess;
@@ -38,6 +42,7 @@ mod relatives;
 mod restore;
 mod retry;
 mod settle;
+mod spool;
 mod suggest;
 mod sweep;
 mod tally;

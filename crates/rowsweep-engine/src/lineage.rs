@@ -3,7 +3,9 @@
 use std::collections::HashMap;
 
 use petgraph::unionfind::UnionFind;
-use rowsweep_core::{Category, Column, Relation, Rows, TableName, Value, hash_values};
+use rowsweep_core::{Column, Relation, Rows, Table, TableName, Value, hash_values};
+
+use crate::equality::canonical;
 
 /// A hash of one side of a relation that is the same for values that the database calls equal, as far as we can tell
 /// without asking it. `parent` are the parent's columns, which decide.
@@ -15,27 +17,12 @@ pub(crate) fn relation_hash(
     columns: &[usize],
     scratch: &mut Vec<u8>,
 ) -> u128 {
-    let values = rows.values(row, columns).zip(parent).map(|(value, column)| plain(value, column));
+    let values = rows.values(row, columns).zip(parent).map(|(value, column)| canonical(value, column));
     let table = Value::Text(relation.parent.name.as_bytes().into());
     hash_values(
         [table].into_iter().chain(parent.iter().map(|column| Value::Text(column.name.as_bytes().into()))).chain(values),
         scratch,
     )
-}
-
-fn plain<'a>(value: Value<'a>, column: &Column) -> Value<'a> {
-    let ignores_case = column.collation.is_some() || column.base_type.ends_with("citext");
-    match (&value, column.category) {
-        (Value::Int(_), Category::Number) | (Value::Blob(_), _) => value,
-        (_, Category::Number) => {
-            let text = value.to_string();
-            let trimmed = if text.contains('.') { text.trim_end_matches('0').trim_end_matches('.') } else { &text };
-            trimmed.parse().map_or_else(|_| Value::text(trimmed), Value::Int)
-        }
-        (Value::Text(_), _) if !ignores_case && column.base_type != "bpchar" => value,
-        _ if ignores_case => Value::text(value.to_string().trim_end().to_lowercase()),
-        _ => Value::text(value.to_string().trim_end()),
-    }
 }
 
 /// A relation, with its parent's columns, which decide what is equal.
@@ -51,6 +38,10 @@ pub(crate) enum Side {
 }
 
 impl Tie {
+    pub fn new(relation: &Relation, parent: &Table) -> Self {
+        Self { relation: relation.clone(), parent_columns: parent.columns_named(&relation.parent_columns) }
+    }
+
     /// Where one side lies among the columns of a table, if it is that table's.
     pub fn positions(&self, side: Side, table: &TableName, columns: &[Column]) -> Option<Vec<usize>> {
         let (own, names) = match side {
@@ -94,8 +85,9 @@ impl<'a> Kinship<'a> {
         self.rows += rows.len();
     }
 
-    pub fn side(&self, tie: usize, side: Side) -> &[(u128, u32)] {
-        &self.sides[tie][side as usize]
+    /// The hash and the number of each row on one side of any tie.
+    pub fn side(&self, side: Side) -> Vec<(u128, usize)> {
+        self.sides.iter().flat_map(|sides| &sides[side as usize]).map(|&(hash, row)| (hash, row as usize)).collect()
     }
 
     /// Leads from each row to those on the `towards` side of it, by the `wanted` ties.

@@ -17,6 +17,14 @@ pub(crate) struct Cargo<'a> {
     pub checksum: Checksum,
 }
 
+impl Cargo<'static> {
+    pub fn of(manner: Loading, table: &Arc<Table>, columns: Vec<Column>, finder: Vec<usize>, rows: Rows) -> Self {
+        let mut checksum = Checksum::default();
+        add_to(&mut checksum, &rows, &columns);
+        Self { manner, table: table.clone(), columns, finder, chunks: Box::new(std::iter::once(Ok(rows))), checksum }
+    }
+}
+
 /// Adds rows that have these columns. Only their data counts.
 pub(crate) fn add_to(checksum: &mut Checksum, rows: &Rows, columns: &[Column]) {
     checksum.add(rows, &(0..columns.len()).filter(|&at| columns[at].is_data()).collect::<Vec<_>>());

@@ -32,9 +32,9 @@ pub(crate) struct Way {
 impl Way {
     /// `None` if the schema lacks the parent.
     pub fn new(state: &State, schema: &Schema, relation: &Relation, from: Side) -> Option<Self> {
-        let parent_columns = schema.table(&relation.parent)?.columns_named(&relation.parent_columns);
+        let tie = Tie::new(relation, schema.table(&relation.parent)?);
         let reach = if state.is_conditional(relation) { Reach::SameBatch } else { Reach::Anywhere };
-        Some(Self { tie: Tie { relation: relation.clone(), parent_columns }, from, reach, among: None })
+        Some(Self { tie, from, reach, among: None })
     }
 
     /// Those between the versions of a row: to the earlier ones in any table, and for `roots` to the later one too.
@@ -43,7 +43,7 @@ impl Way {
             |name: &TableName| state.files.values().any(|file| file.hidden && state.shapes[file.shape].table == *name);
         let mut ways = Vec::new();
         for table in schema.tables.iter().filter(|table| !table.key.is_empty() && has_hidden(&table.name)) {
-            let (name, key) = (&table.name, Vec::from_iter(table.key_columns().into_iter().map(|column| column.name)));
+            let (name, key) = (&table.name, table.key_names());
             let itself = Relation {
                 child: name.clone(),
                 child_columns: key.clone(),
@@ -89,8 +89,16 @@ pub(crate) struct Relatives<'a> {
     pub control: &'a Control,
 }
 
-/// A row's hash on one side of a way, its piece, and its place there.
-type Found<'a> = (u128, Stored<'a>, usize);
+/// A row on one side of a way.
+#[derive(Clone, Copy)]
+struct Found<'a> {
+    /// The same for values that the database probably calls equal.
+    hash: u128,
+    /// The same only for the very same values.
+    spelling: u128,
+    stored: Stored<'a>,
+    row: usize,
+}
 
 impl<'a> Relatives<'a> {
     /// Marks every row that the ways lead to, in any number of steps.
@@ -135,39 +143,51 @@ impl<'a> Relatives<'a> {
         let found = parallel::map(parallel::threads(), &pieces, |(stored, columns)| {
             self.control.check()?;
             let (rows, all) = (self.store.read_columns(*stored, columns)?, Vec::from_iter(0..columns.len()));
-            Ok(way.tie.hashes(&rows, &all).map(|(hash, row)| (hash, *stored, row)).filter(&wanted).collect::<Vec<_>>())
+            let spellings = rows.hashes(&all);
+            let found = way.tie.hashes(&rows, &all).map(|(hash, row)| Found {
+                hash,
+                spelling: spellings[row],
+                stored: *stored,
+                row,
+            });
+            Ok(found.filter(&wanted).collect::<Vec<_>>())
         });
         Ok(found?.concat())
     }
 
     fn step(&self, marked: &Marked, way: &Way) -> Result<Marked> {
-        let is_marked = |(_, stored, row): &Found| marked.get(&stored.place()).is_some_and(|rows| rows.contains(*row));
+        let is_marked =
+            |Found { stored, row, .. }: &Found| marked.get(&stored.place()).is_some_and(|rows| rows.contains(*row));
         let starts = self.scan(way, way.from, |stored| marked.contains_key(&stored.place()), is_marked)?;
         let in_batches =
-            |found: &[Found]| found.iter().map(|(hash, stored, _)| (*hash, stored.piece.batch)).collect::<HashSet<_>>();
+            |found: &[Found]| found.iter().map(|found| (found.hash, found.stored.piece.batch)).collect::<HashSet<_>>();
         let of = |is_hidden: bool| {
             starts
                 .iter()
-                .filter(|(_, stored, _)| stored.file.hidden == is_hidden)
-                .map(|found| found.0)
+                .filter(|found| found.stored.file.hidden == is_hidden)
+                .map(|found| found.hash)
                 .collect::<HashSet<_>>()
         };
         let (local, shown, hidden) = (in_batches(&starts), of(false), of(true));
-        let is_started = |found: &Found| shown.contains(&found.0) || hidden.contains(&found.0);
+        let is_started = |found: &Found| shown.contains(&found.hash) || hidden.contains(&found.hash);
         let batches: HashSet<u64> = local.iter().map(|(_, batch)| *batch).collect();
         // Rows that are not marked, and have a marked one's key: it was used again, or the row has changed hands.
-        let strangers = match way.from == Side::Parent && way.reach == Reach::Anywhere {
+        let strangers = match way.from == Side::Parent && matches!(way.reach, Reach::Anywhere | Reach::SameBatch) {
             true => {
                 self.scan(way, way.from, |stored| !stored.file.hidden, |found| is_started(found) && !is_marked(found))?
             }
             false => Vec::new(),
         };
+        // Or the database tells the two keys apart after all. What is spelled just like a stranger's is then the stranger's.
+        let own_spellings: HashSet<u128> = starts.iter().map(|found| found.spelling).collect();
+        let others: HashSet<u128> =
+            strangers.iter().map(|found| found.spelling).filter(|spelling| !own_spellings.contains(spelling)).collect();
         let (theirs, taken_over) =
-            (in_batches(&strangers), HashSet::<u128>::from_iter(strangers.iter().map(|found| found.0)));
-        let is_reached = |found @ (hash, stored, _): &Found| {
+            (in_batches(&strangers), HashSet::<u128>::from_iter(strangers.iter().map(|found| found.hash)));
+        let is_reached = |found @ Found { hash, stored, spelling, .. }: &Found| {
             let (own, is_ours) = ((*hash, stored.piece.batch), || shown.contains(hash) || !taken_over.contains(hash));
             match way.reach {
-                _ if !is_started(found) => false,
+                _ if !is_started(found) || others.contains(spelling) => false,
                 Reach::Earlier => stored.file.hidden && shown.contains(hash),
                 Reach::Later => !stored.file.hidden && hidden.contains(hash),
                 _ if local.contains(&own) => true,
@@ -181,9 +201,10 @@ impl<'a> Relatives<'a> {
             Reach::Later | Reach::Anywhere => true,
         };
         let found = self.scan(way, way.to(), may_be_reached, is_reached)?;
-        let by_piece = found.chunk_by(|a, b| std::ptr::eq(a.1.piece, b.1.piece));
-        let reached =
-            by_piece.map(|rows| (rows[0].1.place(), RowSet::from_rows(rows.iter().map(|found| found.2)))).collect();
+        let by_piece = found.chunk_by(|a, b| std::ptr::eq(a.stored.piece, b.stored.piece));
+        let reached = by_piece
+            .map(|rows| (rows[0].stored.place(), RowSet::from_rows(rows.iter().map(|found| found.row))))
+            .collect();
         Ok(way.among.as_ref().map(|among| narrowed(&reached, among, RowSet::intersection)).unwrap_or(reached))
     }
 }

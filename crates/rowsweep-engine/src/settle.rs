@@ -89,9 +89,7 @@ fn settle_root(
     let state = store.state();
     let batches = || state.batches.iter().rev().filter(|(id, _)| is_ours_to_settle(state.run_of(**id)));
     let in_doubt = |doubt: Doubt| batches().filter(move |(_, batch)| batch.doubt == Some(doubt)).map(|(id, _)| *id);
-    let open_roots = in_doubt(Doubt::Commit)
-        .chain(in_doubt(Doubt::Restore))
-        .map(|id| &state.shapes[state.family_of(id).shapes[0]].table);
+    let open_roots = in_doubt(Doubt::Commit).chain(in_doubt(Doubt::Restore)).map(|id| state.root_table(id));
     open_roots.collect::<BTreeSet<_>>().into_iter().try_for_each(|table| connection.session.wait_for_batches(table))?;
 
     let pieces = state.pieces_by_batch();
@@ -148,7 +146,7 @@ struct Judge<'a> {
 
 impl Judge<'_> {
     fn was_undone(&self, session: &mut dyn Session, id: u64, batch: &Batch, portions: &[Portion]) -> Result<bool> {
-        let root_shape = self.state.family_of(id).shapes[0];
+        let root_shape = self.state.root_shape(id);
         let (roots, children): (Vec<Portion>, Vec<Portion>) =
             portions.iter().cloned().partition(|(stored, _)| stored.file.shape == root_shape);
         let Some(root) = Counterpart::new(&self.state.shapes[root_shape], self.schema) else { return Ok(false) };

@@ -218,6 +218,12 @@ impl Tally {
         counts.skipped.retain(|(name, _), _| name != table);
     }
 
+    /// Adds it beside the others that have its code.
+    pub(crate) fn note_too(&self, note: Note) {
+        self.counts.lock().notes.push(note);
+    }
+
+    /// Adds it, unless one has its code already.
     pub fn note(&self, note: Note) {
         let notes = &mut self.counts.lock().notes;
         if !notes.iter().any(|known| known.code == note.code) {

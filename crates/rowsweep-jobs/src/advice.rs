@@ -24,7 +24,7 @@ pub fn location_without_secrets(location: &str) -> String {
         Some(("sqlite", path)) => location_without_secrets(path),
         Some(_)
             if rowsweep_db::parse_url(location, "path")
-                .is_ok_and(|parts| parts.keys().all(|name| !name.contains("password"))) =>
+                .is_ok_and(|parts| parts.keys().all(|name| !crate::config::is_secret(name))) =>
         {
             location.to_owned()
         }

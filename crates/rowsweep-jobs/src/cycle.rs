@@ -1,6 +1,6 @@
 //! One run of a policy: its parts, their jobs, and the `delete-source` that may follow a copy.
 
-use std::sync::mpsc;
+use std::sync::{OnceLock, mpsc};
 use std::thread;
 
 use jiff::Timestamp;
@@ -9,7 +9,7 @@ use rowsweep_db::JobLock;
 use rowsweep_engine::{Effort, Tally, new_job};
 use rowsweep_store::parallel;
 
-use crate::config::{Config, DeletionMode, PolicyAction};
+use crate::config::{Checked, Config, DeletionMode, PolicyAction, References};
 use crate::parts::{Ends, Part};
 use crate::{Approve, Catalog, Fleet, Order, Policy, Runner, Work};
 
@@ -18,10 +18,12 @@ pub struct Cycle<'a> {
     pub policy: &'a Policy,
     /// Purge what the policy would move.
     pub force_cleanup: bool,
-    /// No batch starts after this.
+    /// No batch of a sweep starts after this. An expire, a prune or a snapshot runs to its end.
     pub deadline: Option<Timestamp>,
     /// Where its parts run, if not in this process.
     pub fleet: Option<&'a dyn Fleet>,
+    /// Every policy, which the parts of a run work out once.
+    pub all: OnceLock<Checked<Vec<Policy>>>,
 }
 
 impl Catalog {
@@ -33,7 +35,7 @@ impl Catalog {
 
 impl<'a> Cycle<'a> {
     pub fn new(config: &'a Config, policy: &'a Policy) -> Self {
-        Self { config, policy, force_cleanup: false, deadline: None, fleet: None }
+        Self { config, policy, force_cleanup: false, deadline: None, fleet: None, all: OnceLock::new() }
     }
 
     /// Fails if it may not be run by hand.
@@ -72,7 +74,8 @@ impl<'a> Cycle<'a> {
             }
             Order { work, policy: Some(self.policy.name.clone()), id: None }
         };
-        Ok(self.config.work(self.policy, tenant)?.into_iter().map(order).collect())
+        let all = self.all.get_or_init(|| self.config.all_policies()).as_ref().map_err(Clone::clone)?;
+        Ok(self.config.resolve(self.policy, tenant, all, References::Expand)?.into_iter().map(order).collect())
     }
 
     fn within_deadline(&self, mut order: Order) -> Order {
@@ -117,14 +120,15 @@ impl<'a> Cycle<'a> {
         approve: Approve,
         ended: &mut dyn FnMut(Report),
     ) {
-        let is_running = || {
-            Error::refused(format!("the policy {} is already running", self.policy.name))
-                .remedy("Wait for it to end, or stop it.")
-        };
-        match catalog.claim_policy(&self.policy.name).and_then(|claim| claim.ok_or_else(is_running)) {
+        match catalog.claim_policy(&self.policy.name).and_then(|claim| claim.ok_or_else(|| self.already_running())) {
             Ok(_claim) => self.run_claimed(runner, catalog, effort, approve, ended),
             Err(error) => ended(self.tally(runner, None).report(Err(error))),
         }
+    }
+
+    pub(crate) fn already_running(&self) -> Error {
+        Error::refused(format!("the policy {} is already running", self.policy.name))
+            .remedy("Wait for it to end, or cancel its jobs.")
     }
 
     pub(crate) fn tally(&self, runner: Runner, id: Option<String>) -> Tally {

@@ -92,8 +92,7 @@ impl Cycle<'_> {
     pub(crate) fn dispatch(&self, fleet: &dyn Fleet, runner: Runner, catalog: &Catalog) -> Result<()> {
         if let Some(earlier) = catalog.assignment(&self.policy.name)? {
             if runner.user.is_some() {
-                return Err(Error::refused(format!("the policy {} is already running", self.policy.name))
-                    .remedy("Wait for it to end, or cancel its jobs."));
+                return Err(self.already_running());
             }
             return self.see_through(&earlier, fleet, runner, catalog);
         }

@@ -12,6 +12,7 @@ mod order;
 mod outlook;
 mod parts;
 mod policy;
+mod prepared;
 pub mod report;
 mod runner;
 mod scheduler;

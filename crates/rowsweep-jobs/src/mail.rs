@@ -34,7 +34,7 @@ fn mailbox(text: &str) -> Result<Mailbox> {
     })
 }
 
-/// A login goes only over TLS, or to this machine.
+/// Unless the URL says otherwise, a login goes only over TLS, or to this machine.
 fn transport(url: &str) -> Result<SmtpTransport> {
     let (scheme, mut options) =
         (url.split_once("://").map_or("", |(scheme, _)| scheme), rowsweep_db::parse_url(url, "path")?);

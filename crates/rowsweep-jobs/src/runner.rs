@@ -1,17 +1,15 @@
 //! The one way in which a job is run: prepared, shown, recorded, and audited.
 
 use std::sync::atomic::Ordering;
-use std::sync::mpsc::{self, RecvTimeoutError};
-use std::thread;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use rowsweep_core::{Error, ErrorKind, Job, Note, Report, Result, Status};
 use rowsweep_engine::{Context, Control, Effort, Tally};
-use rowsweep_store::{QueryLimits, RowFilter};
+use rowsweep_store::{QueryLimits, RowFilter, parallel};
 
 use crate::audit::JobAuditor;
-use crate::order::Preparing;
+use crate::prepared::Preparing;
 use crate::{Catalog, JobRecord, Order, Preview, mail};
 
 const SAVE_EVERY: Duration = Duration::from_millis(250);
@@ -66,7 +64,7 @@ impl<'a> Runner<'a> {
     pub fn run(&self, catalog: &Catalog, order: &Order, effort: Effort, approve: Approve) -> Report {
         let (preparing, mut job) = (self.preparing(effort, false), order.job());
         self.control.restart("planning");
-        let prepared = order.prepare(&mut job, &preparing);
+        let prepared = catalog.check_is_apart(&order.work).and_then(|()| order.prepare(&mut job, &preparing));
         // A job that was mistyped, or that nobody agreed to, was never started.
         let agreed = match &prepared {
             Ok(prepared) => prepared.show(&job, &preparing, approve),
@@ -96,16 +94,12 @@ impl<'a> Runner<'a> {
         control.cancel.fetch_or(catalog.take_cancellation(&job.id)? && attempts == 1, Ordering::Relaxed);
         save_progress()?;
         (self.started)(job);
-        let (running, ended) = mpsc::channel::<()>();
-        let outcome = thread::scope(|scope| {
-            scope.spawn(move || {
-                while ended.recv_timeout(SAVE_EVERY) == Err(RecvTimeoutError::Timeout) {
-                    // The next one may do better, and the job's end is reported if it can't be saved.
-                    let _ = save_progress();
-                    control.cancel.fetch_or(catalog.take_cancellation(&job.id).unwrap_or(false), Ordering::Relaxed);
-                }
-            });
-            let _running = running;
+        let tick = || {
+            // The next one may do better, and the job's end is reported if it can't be saved.
+            let _ = save_progress();
+            control.cancel.fetch_or(catalog.take_cancellation(&job.id).unwrap_or(false), Ordering::Relaxed);
+        };
+        let outcome = parallel::while_ticking(SAVE_EVERY, tick, || {
             work(Context { control, tally, auditor: &JobAuditor::new(catalog, tally, control), notebook: catalog })
         });
         let mut report = tally.report(outcome);

@@ -117,8 +117,11 @@ impl Scheduler<'_> {
         );
         // Our own claim is free for a moment if the catalog's server restarts.
         due.retain(|policy| running.iter().all(|own| own.policy != policy.name) && is_due(policy, &turns));
-        // Whichever has waited longest goes first, so that one that is always due starves no other.
-        due.sort_by_key(|policy| turns.get(&policy.name).and_then(|turn| turn.1));
+        // Whichever has been due longest goes first, so that none starves. Those that fell due together keep their order.
+        due.sort_by_cached_key(|policy| {
+            let &(since, last) = turns.get(&policy.name)?;
+            policy.timing().ok()?.next(since, last, last.unwrap_or(since).max(since))
+        });
         for policy in due {
             if running.len() >= if self.fleet.is_some() { MOST_DISPATCHED } else { MOST_AT_ONCE } {
                 break;

@@ -120,7 +120,11 @@ async fn stream(
     let only_reads = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
     only_reads.verify_plan(&plan).map_err(|_| statement::not_a_read())?;
     let frame = context.execute_logical_plan(plan).await.map_err(explained)?;
-    let schema: SchemaRef = output::distinctly_named(frame.schema());
+    let columns = frame
+        .schema()
+        .iter()
+        .map(|(table, field)| (table.map(|table| table.table()), field.name().clone(), field.data_type().clone()));
+    let schema: SchemaRef = output::distinctly_named(columns);
     let (mut batches, mut is_empty) = (frame.execute_stream().await.map_err(explained)?, true);
     loop {
         check()?;

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
-use datafusion::common::DFSchema;
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
 use parquet::basic::{Compression, ZstdLevel};
@@ -89,13 +88,14 @@ fn writer<'a>(format: Format, schema: &SchemaRef, out: Out<'a>) -> Result<Box<dy
     })
 }
 
-/// A join's result may have one name twice, which JSON and Parquet can't. The later gets its table's name in front.
-pub(crate) fn distinctly_named(schema: &DFSchema) -> SchemaRef {
+/// A join's result may have one name twice, which JSON and Parquet can't. The later gets its table's name, or a number.
+pub(crate) fn distinctly_named<'a>(columns: impl Iterator<Item = (Option<&'a str>, String, DataType)>) -> SchemaRef {
     let mut taken = HashSet::new();
-    let fields = schema.iter().map(|(table, field)| {
-        let qualified = table.map(|table| format!("{}.{}", table.table(), field.name()));
-        let name = qualified.filter(|_| !taken.insert(field.name())).unwrap_or_else(|| field.name().clone());
-        Field::new(name, field.data_type().clone(), true)
+    let fields = columns.enumerate().map(|(at, (table, name, data_type))| {
+        let qualified = table.map(|table| format!("{table}.{name}"));
+        let numbered = (at + 1..).map(|number| format!("{name}_{number}"));
+        let free = [name.clone()].into_iter().chain(qualified).chain(numbered).find(|own| taken.insert(own.clone()));
+        Field::new(free.unwrap_or(name), data_type, true)
     });
     Arc::new(Schema::new(fields.collect::<Vec<_>>()))
 }

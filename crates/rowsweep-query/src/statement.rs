@@ -9,6 +9,7 @@ use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+use rowsweep_core::words::double_quoted;
 use rowsweep_core::{Error, Result};
 
 use crate::table::{Archive, PIECE, ROW};
@@ -55,9 +56,16 @@ pub(crate) fn parse_for_trino(sql: &str, archive: &Archive) -> Result<Statement>
     let (mut own, mut all) = (tokens(sql)?, Vec::new());
     own.retain(|token| !matches!(token.token, Token::Whitespace(_)));
     let is = |at: usize, keyword| matches!(own.get(at).map(|own| &own.token), Some(Token::Word(word)) if word.keyword == keyword);
+    // After these, DESC is a column's name.
+    let awaits_operand = |at: usize| {
+        matches!(own[at].token, Token::Period | Token::Comma | Token::LParen | Token::Eq)
+            || [Keyword::SELECT, Keyword::DISTINCT, Keyword::AS, Keyword::BY, Keyword::WHERE, Keyword::AND, Keyword::OR]
+                .into_iter()
+                .any(|word| is(at, word))
+    };
     for (at, token) in own.iter().enumerate() {
         all.push(token.clone());
-        if at > 0 && is(at, Keyword::DESC) && !is(at + 1, Keyword::NULLS) {
+        if at > 0 && is(at, Keyword::DESC) && !awaits_operand(at - 1) && !is(at + 1, Keyword::NULLS) {
             all.extend(["NULLS", "FIRST"].map(|word| TokenWithSpan::wrap(Token::make_keyword(word))));
         }
     }
@@ -122,7 +130,6 @@ pub(crate) fn selecting(table: &TableReference, condition: &str) -> Result<Strin
         .parse_expr()
         .and_then(|_| parser.expect_token(&Token::EOF))
         .map_err(|error| unparsable(error).remedy("Give only what follows WHERE."))?;
-    let parts =
-        table.schema().into_iter().chain([table.table()]).map(|part| ast::Ident::with_quote('"', part).to_string());
+    let parts = table.schema().into_iter().chain([table.table()]).map(double_quoted);
     Ok(format!("SELECT {PIECE}, {ROW} FROM {} WHERE {condition}", parts.collect::<Vec<_>>().join(".")))
 }

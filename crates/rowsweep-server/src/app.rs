@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicU64;
 
 use rowsweep_core::Result;
 use rowsweep_engine::Control;
-use rowsweep_jobs::{Catalog, Fleet};
+use rowsweep_jobs::{Catalog, Fleet, Runner};
 use rowsweep_store::{RowFilter, Store};
 use tokio::sync::Semaphore;
 
@@ -45,4 +45,10 @@ pub(crate) struct App {
     /// Goes up whenever a page may have something new to show.
     pub version: AtomicU64,
     pub queries: Semaphore,
+}
+
+impl App {
+    pub fn runner<'a>(&self, control: &'a Control) -> Runner<'a> {
+        Runner { filter: self.engine.filter, ..Runner::new(control) }
+    }
 }

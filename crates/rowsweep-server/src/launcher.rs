@@ -1,7 +1,7 @@
 //! Starts the jobs that requests ask for, each once.
 
 use std::collections::HashMap;
-use std::sync::{Arc, OnceLock, mpsc};
+use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -14,6 +14,7 @@ use rowsweep_core::{Error, ErrorKind, Job, Note, Report};
 use rowsweep_engine::{Context, Effort, Notebook, medium, new_job};
 use rowsweep_jobs::config::Config;
 use rowsweep_jobs::{Catalog, Cycle, Order, Policy, Preview, Runner, Work, report};
+use rowsweep_store::parallel;
 use serde_json::json;
 
 use crate::api::Start;
@@ -57,15 +58,12 @@ impl Call {
     /// The counts of a job that works them out as a report.
     pub fn preview(&self, work: Work) -> Answer<Report> {
         let (control, mut found) = (self.app.stop.beneath(), None);
-        Runner { filter: self.app.engine.filter, ..Runner::new(&control) }.preview(
-            &Order::from(work),
-            &mut |preview| {
-                if let Preview::Transfer(_, report) | Preview::Removal(_, report) = preview {
-                    found = Some(report.clone());
-                }
-                Ok(())
-            },
-        )?;
+        self.app.runner(&control).preview(&Order::from(work), &mut |preview| {
+            if let Preview::Transfer(_, report) | Preview::Removal(_, report) = preview {
+                found = Some(report.clone());
+            }
+            Ok(())
+        })?;
         Ok(found.ok_or_else(|| Error::refused("its rows could not be counted"))?)
     }
 
@@ -123,7 +121,7 @@ fn attend(
             let _ = first.set(Ok(job.id.clone()));
         }
     };
-    let runner = Runner { control: &control, filter: app.engine.filter, user: Some(user), started: &started };
+    let runner = Runner { user: Some(user), started: &started, ..app.runner(&control) };
     let relay = || control.take_announcements().iter().for_each(|line| app.log.line(line));
     let mut ended = |report: Report| {
         relay();
@@ -137,43 +135,30 @@ fn attend(
             .map(|error| if error.kind == ErrorKind::Refused { Problem::conflict(error) } else { error.into() });
         unstarted.into_iter().for_each(|problem| _ = first.set(Err(problem)));
     };
-    let (running, done) = mpsc::channel::<()>();
-    thread::scope(|scope| {
-        scope.spawn(move || {
-            while done.recv_timeout(Duration::from_millis(250)) == Err(mpsc::RecvTimeoutError::Timeout) {
-                relay();
-            }
-        });
-        let _running = running;
-        match task {
-            Task::Policy { config, policy, force_cleanup } => {
-                Cycle { force_cleanup, fleet: app.fleet.as_deref(), ..Cycle::new(&config, &policy) }.run(
-                    runner,
-                    catalog,
-                    Effort::Glance,
-                    &mut |_| Ok(()),
-                    &mut ended,
-                )
-            }
-            Task::Work(work) => ended(runner.run(catalog, &Order::from(*work), Effort::Glance, &mut |_| Ok(()))),
-            Task::Verify { name, store } => {
-                let tally = runner.tally(Job { store: Some(name.clone()), ..new_job(&name, "verify", None) });
-                ended(
-                    runner
-                        .record(catalog, &tally, |context| verify(&store, context))
-                        .unwrap_or_else(|error| tally.report(Err(error))),
-                );
-            }
+    parallel::while_ticking(Duration::from_millis(250), relay, || match task {
+        Task::Policy { config, policy, force_cleanup } => {
+            Cycle { force_cleanup, fleet: app.fleet.as_deref(), ..Cycle::new(&config, &policy) }.run(
+                runner,
+                catalog,
+                Effort::Glance,
+                &mut |_| Ok(()),
+                &mut ended,
+            )
+        }
+        Task::Work(work) => ended(runner.run(catalog, &Order::from(*work), Effort::Glance, &mut |_| Ok(()))),
+        Task::Verify { name, store } => {
+            let tally = runner.tally(Job { store: Some(name.clone()), ..new_job(&name, "verify", None) });
+            ended(
+                runner
+                    .record(catalog, &tally, |context| verify(&store, context))
+                    .unwrap_or_else(|error| tally.report(Err(error))),
+            );
         }
     });
 }
 
 fn verify(store: &str, Context { control, tally, .. }: Context) -> rowsweep_core::Result<()> {
-    let progress = |bytes, all_bytes| {
-        control.expect(all_bytes);
-        control.advance(bytes, 0);
-        control.check()
-    };
+    let progress = |bytes, all_bytes| control.step(bytes, all_bytes);
     let found = rowsweep_store::verify(&*medium(store, false)?, &progress)?;
     if !found.findings.is_empty() {
         let findings: Vec<&str> = found.findings.iter().map(|finding| finding.message.as_str()).collect();

@@ -12,6 +12,7 @@ mod launcher;
 mod log;
 mod metrics;
 mod pages;
+mod routes;
 mod survey;
 
 pub use self::app::{QueryEngine, QueryRequest};

@@ -2,6 +2,7 @@
 //!
 //! `docs/store.md` describes the format.
 
+mod coherence;
 mod commits;
 mod compact;
 pub mod content;

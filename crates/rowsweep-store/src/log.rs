@@ -97,7 +97,8 @@ impl Log {
         let mut log = Self::default();
         if let Some(newest) = medium.list(CHECKPOINTS)?.iter().rev().find_map(|name| number_of(name)) {
             match read::<State>(medium, CHECKPOINTS, newest) {
-                Ok(state) => log = Self { checkpointed: state.entries, state: Arc::new(state) },
+                Ok(state) if state.is_coherent() => log = Self { checkpointed: state.entries, state: Arc::new(state) },
+                Ok(_) => {}
                 // A checkpoint only saves time.
                 Err(error) if error.kind == ErrorKind::Damaged => {}
                 Err(error) => return Err(error),
@@ -114,7 +115,11 @@ impl Log {
         while newest.is_some_and(|newest| self.state.entries <= newest) {
             self.apply(read(medium, ENTRIES, self.state.entries)?)?;
         }
-        Ok(())
+        self.check()
+    }
+
+    pub fn check(&self) -> Result<()> {
+        if self.state.is_coherent() { Ok(()) } else { Err(damaged(ENTRIES, "has an entry that makes no sense")) }
     }
 
     pub fn apply(&mut self, entry: Entry) -> Result<()> {

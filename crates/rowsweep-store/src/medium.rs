@@ -103,6 +103,11 @@ pub trait Medium: Send + Sync {
     /// Whether small files are worth joining.
     fn prefers_large_files(&self) -> bool;
 
+    /// Whether `publish` writes Delta tables.
+    fn has_delta_tables(&self) -> bool {
+        false
+    }
+
     /// Brings up to date whatever other programs read a table's folder by.
     fn publish(&self, store: &Store, folder: &str) -> Result<()>;
 

@@ -60,6 +60,11 @@ impl RowSet {
         self.0.iter().map(|(start, end)| end - start).sum()
     }
 
+    /// One past its last row.
+    pub(crate) fn end(&self) -> usize {
+        self.0.last().map_or(0, |&(_, end)| end)
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use rowsweep_core::words::{counted, nearest};
-use rowsweep_core::{Action, Certificate, Error, Identity, Result, Status};
+use rowsweep_core::{Action, Certificate, Error, Identity, Result, Status, TableName};
 use serde::{Deserialize, Serialize};
 
 use crate::content::{Blob, Manifest};
@@ -80,16 +80,14 @@ impl State {
             Entry::Source { identity, store_id } => (self.source, self.store_id) = (Some(identity), store_id),
             Entry::Started { run, new_shapes } => {
                 self.shapes.extend(new_shapes);
-                let is_known = |family: &FamilyRecord| {
-                    !family.shapes.is_empty() && family.shapes.iter().all(|&at| at < self.shapes.len())
-                };
-                run.families.iter().all(is_known).then_some(())?;
+                self.has_coherent(&run).then_some(())?;
                 self.runs.insert(run.id.clone(), run);
             }
             Entry::Batch { mut batch, mut files, committed } => {
                 let run = self.runs.get_mut(&batch.run).filter(|run| batch.family < run.families.len())?;
                 batch.doubt = (run.action.deletes() || !batch.released.is_empty()).then_some(Doubt::Commit);
-                run.rows_logged += files.iter().map(DataFile::rows).sum::<u64>();
+                files.iter().all(DataFile::is_coherent).then_some(())?;
+                run.rows_logged = run.rows_logged.checked_add(files.iter().map(DataFile::rows).sum())?;
                 for piece in files.iter_mut().flat_map(|file| &mut file.pieces) {
                     piece.batch = number;
                     if run.action == Action::Copy {
@@ -299,6 +297,19 @@ impl State {
 
     pub fn family_of(&self, batch: u64) -> &FamilyRecord {
         &self.run_of(batch).families[self.batches[&batch].family]
+    }
+
+    /// Its place among the shapes.
+    pub fn root_shape(&self, batch: u64) -> usize {
+        self.family_of(batch).shapes[0]
+    }
+
+    pub fn root_table(&self, batch: u64) -> &TableName {
+        &self.shapes[self.root_shape(batch)].table
+    }
+
+    pub fn is_root(&self, stored: &Stored) -> bool {
+        stored.file.shape == self.root_shape(stored.piece.batch)
     }
 
     /// The shapes of every table that a run took.

@@ -135,6 +135,9 @@ fn check_log(medium: &dyn Medium, findings: &Findings) -> Result<State> {
             }
         }
     }
+    if findings.note(log.check())?.is_none() {
+        return Ok(State::default());
+    }
     let mut state = std::sync::Arc::unwrap_or_clone(log.state);
     if state.entries < entries {
         // A later entry may have replaced any of them.

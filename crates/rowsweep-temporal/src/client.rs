@@ -1,9 +1,9 @@
 //! The connection to Temporal, and the server's side of it: starting a workflow, and waiting for it.
 
-use std::error::Error as _;
 use std::time::Duration;
 
 use futures_util::future::{Either, select};
+use rowsweep_core::words::innermost_cause;
 use rowsweep_core::{Error, ErrorKind, Result};
 use rowsweep_engine::Control;
 use rowsweep_jobs::{Dispatch, Fleet};
@@ -55,13 +55,8 @@ impl Temporal {
         options.connect_timeout = Some(CONNECT_TIMEOUT);
 
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
-        let connection = runtime.block_on(Connection::connect(options)).map_err(|error| {
-            unreachable(
-                std::iter::successors(error.source(), |&cause| cause.source())
-                    .last()
-                    .map_or(error.to_string(), ToString::to_string),
-            )
-        })?;
+        let connection =
+            runtime.block_on(Connection::connect(options)).map_err(|error| unreachable(innermost_cause(&error)))?;
         let client = Client::new(connection, ClientOptions::new(namespace).build())
             .map_err(|error| unreachable(error.to_string()))?;
         Ok(Self { runtime, client, task_queue: address.task_queue.clone() })

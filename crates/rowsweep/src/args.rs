@@ -1,14 +1,14 @@
 use std::path::PathBuf;
 
-use bytesize::ByteSize;
-use clap::{Args, Parser, Subcommand, ValueEnum};
-use rowsweep_core::{
-    Action, DatasetSpec, DeleteSourceSpec, EraseSpec, ExpireSpec, FamilySpec, JobSpec, Pace, RestoreSpec, RuleSpec,
-    SnapshotSpec, Status, Triggers,
-};
+use clap::{Args, Parser, Subcommand};
+use rowsweep_core::{DeleteSourceSpec, EraseSpec, ExpireSpec, RestoreSpec, SnapshotSpec, Status, Triggers};
 
 use crate::commands::holds::HoldCommand;
+use crate::commands::query::Query;
+use crate::commands::records::{Audit, ReportFormat};
 use crate::commands::serve::{LISTEN, Serve};
+use crate::commands::sql::Sql;
+use crate::commands::sweep::{ArchivingSweep, Sweep};
 use crate::commands::temporal::Worker;
 use crate::commands::users::UserCommand;
 
@@ -301,172 +301,4 @@ Without --by, the age is the time since a row was archived. --where is in the SQ
     /// Write a man page for each command
     #[command(after_help = "Examples:\n  rowsweep man-pages ~/.local/share/man/man1")]
     ManPages { folder: PathBuf },
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-pub enum ReportFormat {
-    Text,
-    Json,
-    Csv,
-    Html,
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub enum QueryFormat {
-    Table,
-    Csv,
-    Json,
-    Parquet,
-}
-
-#[derive(Args)]
-pub struct Query {
-    pub store: String,
-    /// One SELECT, in DataFusion's SQL
-    #[arg(allow_hyphen_values = true)]
-    pub sql: String,
-    /// [default: table, or what the name of --output ends in]
-    #[arg(long)]
-    pub format: Option<QueryFormat>,
-    /// Write the result to this file
-    #[arg(long, short, value_name = "FILE")]
-    pub output: Option<PathBuf>,
-    /// Past this, sorts and aggregates use temporary files
-    #[arg(long, value_name = "SIZE", default_value = "2GB")]
-    pub max_memory: ByteSize,
-    /// Run it on this Trino server: https://user@host:port/CATALOG
-    #[arg(long, value_name = "URL", env = "ROWSWEEP_ENGINE", hide_env_values = true)]
-    pub engine: Option<String>,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-pub enum OnFailover {
-    /// Set the mode again
-    Session,
-    /// Refuse deletes until you have
-    Connection,
-}
-
-#[derive(Args)]
-pub struct Sql {
-    /// With several hosts in its URL, whichever is the primary
-    pub front: String,
-    /// The database that keeps all history
-    #[arg(long, value_name = "DB")]
-    pub backend: String,
-    /// Run this script, up to its first error [default: standard input, past any error]
-    #[arg(long, short, value_name = "SCRIPT")]
-    pub file: Option<PathBuf>,
-    /// What becomes of DELETE CAPTURE when the connection is lost
-    #[arg(long, default_value = "session")]
-    pub failover: OnFailover,
-}
-
-#[derive(Args)]
-pub struct Audit {
-    /// Deletions of the root row with this key. Commas separate its columns
-    #[arg(long, value_name = "VALUE", allow_negative_numbers = true)]
-    pub key: Option<String>,
-    /// Deletions by this policy
-    #[arg(long, value_name = "NAME")]
-    pub policy: Option<String>,
-    /// Deletions with this root table
-    #[arg(long, value_name = "TABLE")]
-    pub table: Option<String>,
-    /// Deletions by this job
-    #[arg(long, value_name = "JOB")]
-    pub job: Option<String>,
-    /// Deletions from this date or time on, in UTC unless it says otherwise
-    #[arg(long, value_name = "DATE")]
-    pub since: Option<String>,
-    /// Deletions before this date or time
-    #[arg(long, value_name = "DATE")]
-    pub until: Option<String>,
-    /// The most to list
-    #[arg(long, value_name = "N", default_value_t = 50)]
-    pub limit: usize,
-    /// Check the chain of hashes for edits and gaps
-    #[arg(long, conflicts_with_all = ["key", "policy", "table", "job", "since", "until"])]
-    pub verify: bool,
-    /// A hash from an AUDIT line or an earlier check, which must still be in the chain
-    #[arg(long, value_name = "HASH", requires = "verify")]
-    pub expect: Option<String>,
-}
-
-#[derive(Args)]
-pub struct Sweep {
-    /// A postgresql://, mysql:// or mariadb:// URL, the path of a SQLite file, or a name from the catalog
-    #[arg(value_name = "DB")]
-    pub database: String,
-    /// The table whose rows fall due
-    pub table: String,
-    #[command(flatten)]
-    rule: RuleSpec,
-    #[command(flatten)]
-    family: FamilySpec,
-    #[command(flatten)]
-    pace: Pace,
-}
-
-#[derive(Args)]
-pub struct ArchivingSweep {
-    #[command(flatten)]
-    pub destination: Destination,
-    #[command(flatten)]
-    pub sweep: Sweep,
-}
-
-#[derive(Args)]
-pub struct Destination {
-    /// A folder, an s3://, gs:// or az:// URL, a database to keep archive tables in, or a name from the catalog
-    #[arg(long, value_name = "STORE")]
-    pub to: String,
-    /// Take over a store whose database has been moved, upgraded or reloaded
-    #[arg(long)]
-    pub adopt: bool,
-}
-
-impl Sweep {
-    pub fn spec(&self, action: Action) -> JobSpec {
-        JobSpec {
-            action,
-            table: self.table.clone(),
-            rule: self.rule.clone(),
-            family: self.family.clone(),
-            pace: self.pace.clone(),
-            dataset: DatasetSpec::default(),
-        }
-    }
-}
-
-impl Command {
-    /// The arguments that may be names from the catalog, each with whether it is a store.
-    pub fn places(&mut self) -> Vec<(&mut String, bool)> {
-        match self {
-            Self::Plan(sweep) | Self::Purge(sweep) => vec![(&mut sweep.database, false)],
-            Self::Move(args) | Self::Copy(args) => {
-                vec![(&mut args.sweep.database, false), (&mut args.destination.to, true)]
-            }
-            Self::DeleteSource { store, from: database, .. } | Self::Restore { store, to: database, .. } => {
-                vec![(store, true), (database, false)]
-            }
-            Self::Verify { store, against } => {
-                [(store, true)].into_iter().chain(against.as_mut().map(|database| (database, false))).collect()
-            }
-            Self::Show { location: store }
-            | Self::Query(Query { store, .. })
-            | Self::Expire { store, .. }
-            | Self::Erase { store, .. }
-            | Self::Compact { store } => {
-                vec![(store, true)]
-            }
-            Self::Age { backend: other, sweep: Sweep { database, .. }, .. }
-            | Self::Sql(Sql { front: database, backend: other, .. })
-            | Self::Snapshot { source: database, to: other, .. }
-            | Self::Refresh { source: database, to: other, .. } => vec![(database, false), (other, false)],
-            Self::Hold(command) => vec![(command.location(), false)],
-            Self::Suggest { database } => vec![(database, false)],
-            _ => Vec::new(),
-        }
-    }
 }

@@ -3,8 +3,6 @@
 use std::io::{self, IsTerminal, Write};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::{self, RecvTimeoutError};
-use std::thread;
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
@@ -15,6 +13,7 @@ use rowsweep_engine::Control;
 use rowsweep_jobs::Catalog;
 use rowsweep_jobs::config::Config;
 use rowsweep_server::Log;
+use rowsweep_store::parallel;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
 
@@ -82,9 +81,12 @@ impl Terminal {
 
     /// The policy file that was last applied, which is empty if there is no catalog.
     pub fn config(&self) -> Result<Config> {
-        self.catalog_location()
-            .map_or(Ok(None), |_| self.existing_catalog())?
-            .map_or(Ok(Config::default()), |catalog| catalog.config())
+        let catalog = match self.catalog_location() {
+            Ok(location) => Catalog::open_existing(&location)?,
+            Err(error) if error.kind == ErrorKind::Usage => return Err(error),
+            Err(_) => None,
+        };
+        catalog.map_or(Ok(Config::default()), |catalog| catalog.config())
     }
 
     /// For questions to which an empty catalog would give a misleading answer.
@@ -151,7 +153,7 @@ impl Terminal {
             Measure::Bytes => "{bar:30} {percent:>3}%  {bytes_per_sec}  {eta} left",
         });
         let (bar, mut phase) = (ProgressBar::new(1), None);
-        let update = |bar: &ProgressBar| {
+        let mut update = |bar: &ProgressBar| {
             for announcement in self.control.take_announcements() {
                 bar.suspend(|| drop(writeln!(io::stderr(), "{announcement}")));
             }
@@ -172,24 +174,10 @@ impl Terminal {
             bar.set_message(message.trim_start().to_owned());
         };
         *self.bar.lock() = bar.clone();
-        let result = animate(&bar, update, work);
+        let result = parallel::while_ticking(TICK, || update(&bar), work);
+        update(&bar);
+        bar.finish_and_clear();
         *self.bar.lock() = ProgressBar::hidden();
         result
     }
-}
-
-/// Updates the bar while `work` runs. indicatif draws only on a terminal.
-fn animate<T>(bar: &ProgressBar, mut update: impl FnMut(&ProgressBar) + Send, work: impl FnOnce() -> T) -> T {
-    let (running, ended) = mpsc::channel::<()>();
-    thread::scope(|scope| {
-        scope.spawn(move || {
-            while ended.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {
-                update(bar);
-            }
-            update(bar);
-            bar.finish_and_clear();
-        });
-        let _running = running;
-        work()
-    })
 }

@@ -1,9 +1,10 @@
-//! Moves the old half of TPC-H's `orders` and `lineitem`, by rowsweep and by hand, each from a fresh copy.
+//! Times rowsweep beside other ways to do the same work, each from a fresh copy.
 
 mod application;
 mod contest;
 mod delay;
 mod on_archive;
+mod on_commands;
 mod on_console;
 mod on_files;
 mod on_latency;
@@ -35,6 +36,8 @@ enum Part {
     Archive,
     /// Other keys, values, families and networks than TPC-H's, beside the archive table
     Shapes,
+    /// Every command, through the command line, a policy and the API
+    Commands,
     /// pgbench's latency during a move
     Latency,
     /// Whole partitions, beside the archive table
@@ -63,7 +66,7 @@ pub struct Options {
     /// How often each contestant runs. The median counts
     #[arg(long, default_value_t = 3)]
     rounds: usize,
-    /// Only the contestants, or the shapes, whose names contain one of these
+    /// Only the contestants, the shapes or the interfaces whose names contain one of these
     #[arg(long, value_name = "NAME")]
     only: Vec<String>,
 }
@@ -89,6 +92,9 @@ pub fn run(options: &Options, postgres: &Path) -> Result<()> {
     }
     if wanted(Part::Shapes) {
         on_shapes::run(options, postgres)?;
+    }
+    if wanted(Part::Commands) {
+        on_commands::run(options, postgres)?;
     }
     if wanted(Part::Latency) {
         on_latency::run(options, postgres)?;

@@ -1,11 +1,12 @@
 //! The console's pages, with 100,000 jobs and a million audited keys in the catalog, while the server sweeps.
 
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use rusqlite::Connection;
-use xtask::tools::{output, workspace};
+use xtask::servers::Process;
+use xtask::tools::{http_client, output, workspace};
 
 const TOKEN: &str = "for-the-benchmark";
 const REQUESTS: usize = 20;
@@ -35,14 +36,6 @@ const PAGES: [&str; 13] = [
     "/audit?key=42",
 ];
 
-struct Server(Child);
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        let _ = self.0.kill().and_then(|()| self.0.wait());
-    }
-}
-
 pub fn run() -> Result<()> {
     let folder = tempfile::tempdir()?;
     let rowsweep = |line: &str| {
@@ -58,8 +51,8 @@ pub fn run() -> Result<()> {
 
     let address = std::net::TcpListener::bind("127.0.0.1:0")?.local_addr()?;
     let mut serve = rowsweep(&format!("serve --listen {address}"));
-    let _server = Server(serve.env("ROWSWEEP_TOKEN", TOKEN).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?);
-    let agent: ureq::Agent = ureq::Agent::config_builder().proxy(None).max_redirects(0).build().into();
+    let _server = Process(serve.env("ROWSWEEP_TOKEN", TOKEN).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?);
+    let agent = http_client();
     let get = |path: &str| {
         let request = agent.get(format!("http://{address}{path}")).header("Authorization", format!("Bearer {TOKEN}"));
         anyhow::Ok(request.call()?.body_mut().read_to_string()?)

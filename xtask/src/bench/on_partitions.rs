@@ -7,7 +7,7 @@ use xtask::servers::PostgresServer;
 
 use super::Options;
 use super::contest::{Lap, contest, contestant};
-use super::on_postgres::{fresh_copy, load};
+use super::on_postgres::{fresh_copy, into_archive_table, load};
 use super::process::{rowsweep, timed};
 use super::tpch::{CUTOFF, PEER_BATCH};
 
@@ -30,13 +30,9 @@ pub fn run(options: &Options, bin: &Path) -> Result<()> {
     original.close()?;
     let (url, store) = (server.url("postgres", "work"), scratch.path().join("store").display().to_string());
     let fresh_copy = || fresh_copy(&server, &store);
-    let into_archive_table = |batches: &[String]| {
+    let archive = |batches: &[String]| {
         let mut client = server.connect("work")?;
-        let statement = |rows| {
-            format!(
-                "WITH d AS (DELETE FROM lineitem WHERE {rows} RETURNING *) INSERT INTO lineitem_archive SELECT * FROM d"
-            )
-        };
+        let statement = |rows| into_archive_table("lineitem", format!("DELETE FROM lineitem WHERE {rows}"));
         Lap::of(|| batches.iter().try_for_each(|rows| Ok(client.batch_execute(&statement(rows))?)))
     };
     // Only an order that is due has lines that are.
@@ -67,8 +63,8 @@ pub fn run(options: &Options, bin: &Path) -> Result<()> {
     };
     let contestants = vec![
         contestant("rowsweep move, whole partitions", None, || sweep(&[])),
-        contestant("archive table", Some(5.0), || into_archive_table(&by_orders)),
-        contestant("archive table, a month at a time", None, || into_archive_table(&by_months)),
+        contestant("archive table", Some(5.0), || archive(&by_orders)),
+        contestant("archive table, a month at a time", None, || archive(&by_months)),
         contestant("COPY to nowhere, then TRUNCATE", None, || Lap::of(discard)),
         contestant("rowsweep move, by rows", None, || sweep(&["--max-rate", "1000000000", "--workers", "3"])),
     ];

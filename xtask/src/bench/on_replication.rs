@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 
 use super::Options;
 use super::contest::{contest, contestant};
-use super::on_postgres::{admin, load};
+use super::on_postgres::{fresh_copy, load};
 use super::process::{rowsweep, rowsweep_move, timed};
 use super::tpch::{COUNT_ROWS, RULE};
 use xtask::servers::PostgresServer;
@@ -27,16 +27,10 @@ fn on(options: &Options, bin: &Path) -> Result<()> {
         (front.url("postgres", "work"), backend.url("postgres", "work"), scratch.path().join("store"));
     let age = |more: &[&str]| timed(rowsweep(&[&["age", &url, "--backend", &backend_url], &RULE[..], more].concat()));
     let fresh_pair = || {
-        let _ = std::fs::remove_dir_all(&store);
         if let Ok(mut earlier) = backend.connect("work") {
             earlier.batch_execute("DROP SUBSCRIPTION shop")?;
         }
-        [&front, &backend].into_iter().try_for_each(|server| {
-            admin(
-                server,
-                "DROP DATABASE IF EXISTS work WITH (FORCE); CREATE DATABASE work TEMPLATE original; CHECKPOINT",
-            )
-        })?;
+        [&front, &backend].into_iter().try_for_each(|server| fresh_copy(server, &store))?;
         front.connect("work")?.batch_execute("CREATE PUBLICATION shop FOR TABLE orders, lineitem")?;
         Ok(backend.connect("work")?.batch_execute(&format!(
             "CREATE SUBSCRIPTION shop CONNECTION '{url}' PUBLICATION shop WITH (copy_data = false)"

@@ -9,7 +9,7 @@ use xtask::servers::PostgresServer;
 use super::Options;
 use super::contest::{Lap, contest, contestant};
 use super::delay::delayed;
-use super::on_postgres::{admin, fresh_copy};
+use super::on_postgres::{admin, fresh_copy, into_archive_table};
 use super::process::{rowsweep, timed};
 use super::tpch::PEER_BATCH;
 
@@ -93,11 +93,14 @@ impl Shape {
         let mut client = Client::connect(url, NoTls)?;
         let keys = client.query(&format!("SELECT id::text FROM t0 WHERE {DUE} ORDER BY t0.id"), &[])?;
         keys.chunks(PEER_BATCH).try_for_each(|batch| {
-            let roots = format!("= ANY('{{{}}}')", Vec::from_iter(batch.iter().map(|row| row.get::<_, &str>(0))).join(","));
+            let roots =
+                format!("= ANY('{{{}}}')", Vec::from_iter(batch.iter().map(|row| row.get::<_, &str>(0))).join(","));
             let statement = |level: u32| {
-                let parents = (1..level).fold(roots.clone(), |parents, above| format!("IN (SELECT id FROM t{above} WHERE parent {parents})"));
+                let parents = (1..level).fold(roots.clone(), |parents, above| {
+                    format!("IN (SELECT id FROM t{above} WHERE parent {parents})")
+                });
                 let column = if level == 0 { "id" } else { "parent" };
-                format!("WITH d AS (DELETE FROM t{level} WHERE {column} {parents} RETURNING *) INSERT INTO t{level}_archive SELECT * FROM d;")
+                into_archive_table(&format!("t{level}"), format!("DELETE FROM t{level} WHERE {column} {parents}")) + ";"
             };
             Ok(client.batch_execute(&String::from_iter((0..self.levels).rev().map(statement)))?)
         })

@@ -2,11 +2,11 @@
 
 use std::cell::Cell;
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use xtask::servers::{PostgresServer, TemporalServer};
+use xtask::servers::{PostgresServer, Process, TemporalServer};
 
 use super::Options;
 use super::contest::{Lap, contest, contestant};
@@ -16,14 +16,6 @@ use super::tpch::{COUNT_ROWS, CUTOFF};
 
 const TENANTS: usize = 200;
 const TOKEN: &str = "a-token-for-the-benchmark";
-
-struct Service(Child);
-
-impl Drop for Service {
-    fn drop(&mut self) {
-        let _ = self.0.kill().and_then(|()| self.0.wait());
-    }
-}
 
 pub fn run(options: &Options, bin: &Path) -> Result<()> {
     let (server, scratch, temporal) =
@@ -42,7 +34,7 @@ pub fn run(options: &Options, bin: &Path) -> Result<()> {
             .stdout(Stdio::null())
             .stderr(Stdio::null())
             .spawn()
-            .map(Service)
+            .map(Process)
     };
     let _services = [start(&["serve", "--listen", &listen])?, start(&["worker", "--jobs", "4"])?];
 

@@ -5,6 +5,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use serde_json::Value;
 
 use super::contest::Lap;
 use super::tpch::RULE;
@@ -68,11 +69,8 @@ pub fn timed(mut command: Command) -> Result<Lap> {
 
 /// Prints the share of the last job's time that its workers spent on the audit.
 pub fn print_audit_cost() -> Result<()> {
-    let listed = output(&mut rowsweep(&["jobs", "--json", "--limit", "1"]))?;
-    let seconds = |field: &str| {
-        let after = listed.split_once(&format!("\"{field}_seconds\": "))?.1;
-        after.split(',').next()?.parse::<f64>().ok()
-    };
+    let listed: Value = serde_json::from_str(&output(&mut rowsweep(&["jobs", "--json", "--limit", "1"]))?)?;
+    let seconds = |field: &str| listed["jobs"][0][format!("{field}_seconds")].as_f64();
     if let Some((audit, all)) = seconds("audit").zip(seconds("duration")) {
         println!("  the audit took {:.0} ms of one move's {all:.2} s: {:.1}%", 1000.0 * audit, 100.0 * audit / all);
     }

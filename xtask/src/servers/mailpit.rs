@@ -1,12 +1,11 @@
 //! A mail server that keeps what it gets, and lets only one login in, over TLS.
 
-use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 
 use anyhow::Result;
 
 use super::{Certificates, Home, Process};
-use crate::tools::conda;
+use crate::tools::{conda, http_client};
 
 pub struct Mailpit {
     _process: Process,
@@ -50,9 +49,6 @@ impl Mailpit {
 
     /// The JSON that its API has at a path.
     pub fn get(&self, path: &str) -> Result<String> {
-        let (mut stream, mut answer) = (TcpStream::connect(&self.api)?, String::new());
-        write!(stream, "GET /api/v1/{path} HTTP/1.0\r\nHost: {}\r\n\r\n", self.api)?;
-        stream.read_to_string(&mut answer)?;
-        Ok(answer.split_once("\r\n\r\n").map_or("", |(_, body)| body).to_owned())
+        Ok(http_client().get(format!("http://{}/api/v1/{path}", self.api)).call()?.body_mut().read_to_string()?)
     }
 }

@@ -89,7 +89,8 @@ fn give_to_server(path: &Path) -> Result<()> {
     Ok(())
 }
 
-struct Process(Child);
+/// It is killed when dropped.
+pub struct Process(pub Child);
 
 impl Drop for Process {
     fn drop(&mut self) {

@@ -103,7 +103,7 @@ impl Dialect for MySqlDialect {
         })
     }
 
-    fn in_keys(&self, compared: &[String], keys: &KeyMatch, _indexed: bool) -> String {
+    fn in_keys(&self, compared: &[String], keys: &KeyMatch, _table: &Table) -> String {
         let (open, close) = if compared.len() == 1 { ("", ",") } else { ("(", "),") };
         let mut sql = format!("({}) IN (", compared.join(", "));
         for key in keys.keys.iter() {

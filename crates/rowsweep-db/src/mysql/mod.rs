@@ -200,8 +200,7 @@ impl Database for MySql {
     }
 
     fn check_condition(&self, sql: &str) -> Result<UserSql> {
-        // The server runs what is in such a comment, and the guard would not have read it.
-        if sql.contains("/*!") || sql.contains("/*M!") {
+        if user_sql::has_executable_comment(sql) {
             return Err(Error::usage("the condition holds an executable comment").remedy("Write it as plain SQL."));
         }
         user_sql::check(sql, &MySqlDialect {})

@@ -173,7 +173,7 @@ fn kind_of(base_type: &str, typmod: i32) -> Kind {
 fn read_indexes(link: &Link, tables: &mut Tables) -> Result<()> {
     let rows = link.query(&format!(
         "SELECT i.indrelid, c.relname::text, i.indisprimary, i.indisunique, i.indimmediate,
-                i.indisvalid AND i.indpred IS NULL AND m.amname IN ('btree', 'hash') AS general,
+                i.indisvalid AND i.indpred IS NULL AND m.amname IN ('btree', 'hash') AS general, m.amname = 'btree' AS has_order,
                 ARRAY(SELECT a.attname::text FROM unnest(i.indkey) WITH ORDINALITY k(attnum, place)
                       LEFT JOIN pg_attribute a ON a.attrelid = i.indrelid AND a.attnum = k.attnum
                       WHERE place <= i.indnkeyatts ORDER BY place) AS columns
@@ -185,6 +185,8 @@ fn read_indexes(link: &Link, tables: &mut Tables) -> Result<()> {
         table.needs_keys_on |= !get::<bool>(row, "indimmediate")?;
         if get(row, "general")? {
             table.add_index(get(row, "relname")?, get(row, "columns")?, get(row, "indisunique")?);
+            let has_order = get(row, "has_order")?;
+            table.indexes.last_mut().into_iter().for_each(|index| index.has_order = has_order);
             table.key_is_primary |= get::<bool>(row, "indisprimary")?;
         }
     }
@@ -255,10 +257,9 @@ fn read_ancestry(link: &Link, tables: &mut Tables) -> Result<()> {
                 }
             }
             if !part.partitioned {
-                indexes_of_all
-                    .entry(*whole_oid)
-                    .or_insert_with(|| part.indexes.clone())
-                    .retain(|index| part.indexes.iter().any(|own| own.columns == index.columns));
+                indexes_of_all.entry(*whole_oid).or_insert_with(|| part.indexes.clone()).retain(|index| {
+                    part.indexes.iter().any(|own| own.columns == index.columns && own.has_order >= index.has_order)
+                });
             }
         }
     }

@@ -1,4 +1,3 @@
-use std::collections::BTreeSet;
 use std::fmt::Write;
 
 use jiff::Timestamp;
@@ -101,16 +100,36 @@ fn key_array(keys: &KeyMatch, at: usize) -> (String, String) {
     (format!("{}::{element}[]", string(array)), cast)
 }
 
+/// Whole numbers that nearly fill their range, as that range and its gaps. The server then descends the index once, and
+/// not once for each key, which takes a third off a DELETE.
+fn range_with_gaps(column: &str, keys: &KeyMatch) -> Option<String> {
+    const FEWEST_KEYS: usize = 50;
+    let numbers = first_numbers(keys).filter(|numbers| numbers.len() >= FEWEST_KEYS)?;
+    let (least, greatest) = (*numbers.first()?, *numbers.last()?);
+    if greatest.abs_diff(least) > numbers.len() as u64 * 5 / 4 {
+        return None;
+    }
+    let gaps = list(numbers.windows(2).flat_map(|pair| pair[0] + 1..pair[1]), |gap| gap.to_string());
+    // Every version hashes a subquery's rows, where only the newer ones hash an array.
+    let but =
+        if gaps.is_empty() { gaps } else { format!(" AND {column} NOT IN (SELECT unnest('{{{gaps}}}'::int8[]))") };
+    Some(format!("{column} BETWEEN {least} AND {greatest}{but}"))
+}
+
+/// The distinct values of the keys' first column, in order, if it and they are whole numbers.
+fn first_numbers(keys: &KeyMatch) -> Option<Vec<i64>> {
+    let number = |key: &Key| if let Value::Int(number) = key[0] { Some(number) } else { None };
+    let mut numbers =
+        keys.keys.iter().map(number).collect::<Option<Vec<i64>>>().filter(|_| keys.columns[0].kind == Kind::Int)?;
+    numbers.sort_unstable();
+    numbers.dedup();
+    Some(numbers)
+}
+
 /// The range of the keys' first column, if they fill much of it. Without it, each batch of a partitioned table reads every partition.
 fn dense_range(first: &str, keys: &KeyMatch) -> Option<String> {
     const SPARSEST: usize = 16;
-    let number = |key: &Key| if let Value::Int(number) = key[0] { Some(number) } else { None };
-    let numbers = keys
-        .keys
-        .iter()
-        .map(number)
-        .collect::<Option<BTreeSet<i64>>>()
-        .filter(|_| keys.columns[0].kind == Kind::Int)?;
+    let numbers = first_numbers(keys)?;
     let (least, greatest) = (*numbers.first()?, *numbers.last()?);
     let is_dense =
         keys.keys.len() <= SPARSEST * numbers.len() && greatest.abs_diff(least) <= (SPARSEST * keys.keys.len()) as u64;
@@ -159,7 +178,10 @@ impl Dialect for PostgresDialect {
         }
     }
 
-    fn in_keys(&self, compared: &[String], keys: &KeyMatch, indexed: bool) -> String {
+    fn in_keys(&self, compared: &[String], keys: &KeyMatch, table: &Table) -> String {
+        let names: Vec<String> = keys.columns.iter().map(|column| column.name.clone()).collect();
+        let indexed = table.is_indexed(&names) || keys.columns.iter().any(|c| c.address.is_some());
+
         let any = || {
             Some(key_array(keys, 0))
                 .filter(|(_, cast)| cast.is_empty())
@@ -175,7 +197,10 @@ impl Dialect for PostgresDialect {
         };
         match compared {
             // Without an index, version 13 would search the array for each row. A join hashes it.
-            [_] if indexed => any().unwrap_or_else(semi_join),
+            [only] if indexed => {
+                let range = table.has_ordered_index(&names[0]).then(|| range_with_gaps(only, keys));
+                range.flatten().or_else(any).unwrap_or_else(semi_join)
+            }
             // Only ANY makes a scan by address.
             _ if keys.columns[0].address.is_some() => {
                 any().into_iter().chain([semi_join()]).collect::<Vec<_>>().join(" AND ")

@@ -45,7 +45,7 @@ impl Dialect for SqliteDialect {
         format!("{converted} COLLATE {}", double_quoted(key.collation.as_deref().unwrap_or("BINARY")))
     }
 
-    fn in_keys(&self, compared: &[String], keys: &KeyMatch, _indexed: bool) -> String {
+    fn in_keys(&self, compared: &[String], keys: &KeyMatch, _table: &Table) -> String {
         let [column] = compared else {
             return format!(
                 "({}) IN (SELECT {} FROM {})",

@@ -77,8 +77,7 @@ impl Backend {
                 .map(|name| pairing.from.iter().position(|column| column.name == *name))
                 .collect::<Option<Vec<_>>>()
         };
-        let key = places(&own.key_columns().into_iter().map(|column| column.name).collect::<Vec<_>>())
-            .filter(|key| !key.is_empty());
+        let key = places(&own.key_names()).filter(|key| !key.is_empty());
         let key = key.ok_or_else(|| {
             Error::refused(format!("{} has no key to find its rows in the backend by", own.name))
                 .remedy("Add a primary key.")

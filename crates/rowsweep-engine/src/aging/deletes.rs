@@ -76,7 +76,7 @@ fn may_destroy_rows(words: &[String]) -> bool {
 /// For a statement that goes to the server as it is.
 pub(super) fn heed_holds(console: &mut dyn Console, front: &dyn Database, statement: &UserStatement) -> Result<()> {
     let words = statement.words();
-    let is_opaque = statement.text.contains("/*!") || statement.text.contains("/*M!");
+    let is_opaque = rowsweep_db::has_executable_comment(&statement.text);
     if words[0] != "SELECT" && statement.text.to_lowercase().contains(Register::Holds.name()) {
         return Err(Error::refused("only `rowsweep hold` changes the legal holds"));
     }

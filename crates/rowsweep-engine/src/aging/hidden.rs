@@ -9,8 +9,9 @@ use rowsweep_store::Proof;
 
 use super::backend::Backend;
 use super::deletes::{refuse_held, targets};
+use crate::audit::commit_audited;
 use crate::connection::read_keys;
-use crate::keeper::{Keeper, Witness, commit_audited};
+use crate::keeper::{Keeper, Witness};
 use crate::plan::checks;
 use crate::sweep::survey::Survey;
 use crate::sweep::take::Take;
@@ -81,9 +82,8 @@ impl Hidden {
         if words[0] == "DELETE" {
             return self.delete(console, sides, statement).map(|affected| Answer { affected, ..Answer::default() });
         }
-        // MySQL runs what is in such a comment, and commits for these settings.
-        let could_commit = statement.text.contains("/*!")
-            || statement.text.contains("/*M!")
+        // MySQL commits for these settings.
+        let could_commit = rowsweep_db::has_executable_comment(&statement.text)
             || words[0] == "SET" && words.iter().any(|word| word.contains("AUTOCOMMIT"));
         let could_end = words[0] == "ROLLBACK" && !words.iter().any(|word| word == "TO");
         if !READS.contains(&words[0].as_str()) || could_commit || could_end {
@@ -93,7 +93,7 @@ impl Hidden {
             "1399" | "1440" => not_a_delete("DDL and COMMIT are not allowed in a procedure"),
             _ => error,
         })?;
-        let name = statement.text.rsplit(' ').next().unwrap_or_default().to_lowercase();
+        let name = statement.last_name();
         match (words[0].as_str(), self.savepoints.iter().rposition(|known| *known == name)) {
             ("SAVEPOINT", _) => self.savepoints.push(name),
             ("ROLLBACK", Some(at)) => self.taken.retain(|taken| taken.savepoints <= at),

@@ -82,24 +82,13 @@ fn hash(rows: &Rows) -> String {
 fn insert(session: &mut dyn Session, table: &Arc<Table>, names: &[String], rows: Rows) -> Result<()> {
     let columns = table.columns_named(names);
     let finder = table.key_columns().iter().filter_map(|key| columns.iter().position(|column| column == key)).collect();
-    let mut cargo = Cargo {
-        manner: Loading::Insert,
-        table: table.clone(),
-        columns,
-        finder,
-        chunks: Box::new(std::iter::empty()),
-        checksum: Default::default(),
-    };
-    loader::add_to(&mut cargo.checksum, &rows, &cargo.columns);
-    cargo.chunks = Box::new(std::iter::once(Ok(rows)));
-    loader::load(session, vec![cargo])
+    loader::load(session, vec![Cargo::of(Loading::Insert, table, columns, finder, rows)])
 }
 
 fn insert_record(session: &mut dyn Session, log: &Arc<Table>, path: &str, body: &[u8]) -> Result<()> {
     let mut record = RowsBuilder::new(LOG_COLUMNS.map(|(_, kind)| kind));
     let values = record_key(path).into_iter().chain([Value::text(path), Value::Blob(body.into())]);
-    record.columns.iter_mut().zip(values).for_each(|(column, value)| column.push(value));
-    record.end_row_uncut();
+    record.push_row(values);
     record.finish()?.map_or(Ok(()), |rows| insert(session, log, &names(&LOG_COLUMNS), rows))
 }
 

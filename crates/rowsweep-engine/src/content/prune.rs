@@ -14,7 +14,7 @@ use rowsweep_store::content::{Listing, Root, open_root};
 use super::claims::each_claim;
 use super::resolve_owners;
 use crate::connection::{Connection, lock_job};
-use crate::sweep::spool::Spool;
+use crate::spool::Spool;
 use crate::tally::Trouble;
 use crate::{Context, Control, Deleting, Tally};
 
@@ -130,8 +130,7 @@ impl Orphans {
     fn remove(&self, paths: &[String], owner: &Owner, Context { control, tally, auditor, .. }: Context) -> Result<()> {
         let (mut keys, table) = (RowsBuilder::new([Kind::Text]), &owner.table.name);
         for path in paths {
-            keys.columns[0].push(Value::text(path.as_str()));
-            keys.end_row_uncut();
+            keys.push_row([Value::text(path.as_str())]);
         }
         let keys = keys.finish()?.into_iter().collect();
         let entry = auditor.intend(Deleting {

@@ -18,7 +18,7 @@ use crate::compare::{self, Comparison};
 use crate::connection::lock_job;
 use crate::keeper::{Comparer, Copied, Unsettled, Writer};
 use crate::retry::through_outages;
-use crate::sweep::spool::Spool;
+use crate::spool::Spool;
 use crate::sweep::{self, FamilySweep, Job};
 
 struct Deletion<'a> {

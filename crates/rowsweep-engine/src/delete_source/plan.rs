@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rowsweep_core::words::counted;
+use rowsweep_core::words::{counted, double_quoted};
 use rowsweep_core::{
     Action, Condition, Count, DatasetSpec, DeleteSourceSpec, Error, Family, FamilySpec, Forecast, JobSpec, Note, Plan,
     RelationForecast, Result, RuleSpec, Schema, Selection, Status, Table, TableName,
@@ -127,7 +127,7 @@ fn located_by_key(mut schema: Schema) -> Schema {
 
 /// A name as a user would type it to mean exactly this table.
 fn quoted(name: &TableName) -> String {
-    let parts = name.schema.iter().chain([&name.name]).map(|part| format!("\"{}\"", part.replace('"', "\"\"")));
+    let parts = name.schema.iter().chain([&name.name]).map(|part| double_quoted(part));
     parts.collect::<Vec<_>>().join(".")
 }
 

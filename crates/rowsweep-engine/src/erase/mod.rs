@@ -16,8 +16,8 @@ use rowsweep_store::{Marked, RowFilter, RowSet, RunRequest, State, Store, Stored
 
 use self::search::Subject;
 pub use self::traces::Traces;
+use crate::audit::Intents;
 use crate::hold::archived::Protected;
-use crate::keeper::Intents;
 use crate::relatives::{self, Relatives, narrowed};
 use crate::{Context, Control, Deleting, Tally};
 

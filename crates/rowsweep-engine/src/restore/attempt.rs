@@ -11,7 +11,7 @@ use rowsweep_db::{Loading, Lock, Query, Session};
 
 use super::batch::Verdict;
 use super::pieces::Pieces;
-use crate::connection::key_place;
+use crate::connection::each_match;
 use crate::lineage::Lineage;
 use crate::loader::{self, Cargo};
 use crate::presence::Presence;
@@ -196,9 +196,7 @@ impl Attempt<'_, '_, '_> {
             let query = Query::new(parents, &[])
                 .with_key_place()
                 .locking((target.protocol == Protocol::KeysOff).then_some(Lock::Referenced));
-            session.read(&query, &mut |rows| {
-                (0..rows.len()).try_for_each(|row| key_place(&rows, row).map(|at| _ = missing.remove(&hashes[at])))
-            })?;
+            each_match(session, &query, |at| _ = missing.remove(&hashes[at]))?;
         }
         Ok(missing)
     }

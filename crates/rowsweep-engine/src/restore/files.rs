@@ -53,7 +53,7 @@ impl Restore<'_> {
     pub(super) fn restore_files(&self, batch: &Pending) -> Result<()> {
         let mut reader = ContentReader::new(self.store, self.state);
         let records = reader.files_of(batch.id)?;
-        let (root_shape, mut owned) = (self.state.family_of(batch.id).shapes[0], Owned::default());
+        let (root_shape, mut owned) = (self.state.root_shape(batch.id), Owned::default());
         for (stored, (_, restored)) in batch.pieces.iter().zip(batch.rows_in_target()) {
             if records.is_empty() || stored.file.shape != root_shape {
                 continue;

@@ -8,7 +8,7 @@ use rowsweep_db::{Query, Session, Transaction};
 use rowsweep_store::{Stored, Subset};
 
 use super::{Restoration, Restore};
-use crate::connection::{Connection, key_place, keys_of};
+use crate::connection::{Connection, each_match, keys_of};
 use crate::hold::live::Holds;
 use crate::hold::{new_hold, write_live};
 use crate::presence::Counterpart;
@@ -30,8 +30,7 @@ impl Restoration<'_> {
         let (job, archived) = (&restore.tally.job, restore.state.source_schema());
         let named = self.spec.table.as_ref().and_then(|name| archived.find_table(name).ok());
         let is_top = |stored: &&Stored| {
-            stored.file.shape == restore.state.family_of(stored.piece.batch).shapes[0]
-                || named.is_some_and(|table| table.name == stored.shape.table)
+            restore.state.is_root(stored) || named.is_some_and(|table| table.name == stored.shape.table)
         };
         if pieces.iter().filter(is_top).map(|stored| chosen[&stored.piece.id()].len()).sum::<usize>() > MOST_ROOTS {
             return Err(Error::refused(format!("--hold takes up to {} families", number(MOST_ROOTS as u64)))
@@ -90,9 +89,7 @@ impl Restore<'_> {
         if let Some(held) = holds.rows_of(&table.table, &[]) {
             let keys: Vec<Key> = (0..rows.len()).map(|row| rows.key(row, &table.key)).collect();
             let found = Selection::new(&table.table, held).matching(KeyMatch::own(&table.columns(&table.key), keys));
-            session.read(&Query::matched_keys(found), &mut |rows| {
-                (0..rows.len()).try_for_each(|row| key_place(&rows, row).map(|at| _ = places.insert(at)))
-            })?;
+            each_match(session, &Query::matched_keys(found), |at| _ = places.insert(at))?;
         }
         Ok(places)
     }

@@ -142,10 +142,7 @@ impl Piece<'_> {
         let key = shape.positions(self.key().iter().map(|column| &column.name)).filter(|key| !key.is_empty());
         let Some((key, references)) = key.zip(shape.positions(&self.relation.child_columns)) else { return Ok(found) };
         let is_restored: Vec<bool> = rows.hashes(&key).iter().map(|hash| children.contains(hash)).collect();
-        let tie = Tie {
-            relation: self.relation.clone(),
-            parent_columns: self.parent.columns_named(&self.relation.parent_columns),
-        };
+        let tie = Tie::new(self.relation, self.parent);
         let batch = batches.iter().find(|batch| batch.id == self.stored.piece.batch);
         let in_target: Subset = batch.into_iter().flat_map(Pending::rows_in_target).collect();
         let (mut new_parents, mut earlier_parents) = (HashSet::new(), HashSet::new());

@@ -38,7 +38,7 @@ impl<'a> Selector<'a> {
             {
                 let relation = Relation { parent: parent.name.clone(), child: child.name.clone(), ..key.clone() };
                 if !ties.iter().any(|tie| tie.relation.joins_same_columns(&relation)) {
-                    ties.push(Tie { parent_columns: parent.columns_named(&relation.parent_columns), relation });
+                    ties.push(Tie::new(&relation, parent));
                 }
             }
         }
@@ -92,13 +92,7 @@ impl<'a> Selector<'a> {
         let is_followed = |tie: &Tie| followed.iter().any(|relation| relation.joins_same_columns(&tie.relation));
         kinship.lineage(Side::Child, is_followed).close(&mut in_family);
 
-        let side = |side: Side| {
-            (0..self.ties.len())
-                .flat_map(|tie| kinship.side(tie, side))
-                .map(|&(hash, row)| (hash, row as usize))
-                .collect::<Vec<_>>()
-        };
-        let (mut parents, mut is_needed) = (side(Side::Parent), in_family.clone());
+        let (mut parents, mut is_needed) = (kinship.side(Side::Parent), in_family.clone());
         parents.retain(|&(_, row)| is_shown[row]);
         parents.iter().filter(|(hash, _)| self.needs.contains(hash)).for_each(|&(_, row)| is_needed[row] = true);
         kinship.lineage(Side::Parent, |_| true).close(&mut is_needed);
@@ -106,7 +100,7 @@ impl<'a> Selector<'a> {
             self.needs.remove(hash);
             self.met.insert(*hash);
         }
-        let referred = side(Side::Child).into_iter().filter(|&(_, row)| is_needed[row]).map(|(hash, _)| hash);
+        let referred = kinship.side(Side::Child).into_iter().filter(|&(_, row)| is_needed[row]).map(|(hash, _)| hash);
         self.needs.extend(referred.filter(|hash| self.met.insert(*hash)));
 
         let mut start = 0;

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rowsweep_core::{
-    Checksum, Error, ErrorKind, Event, OnConflict, Protocol, Recovery, Relation, RestoreSpec, Result, Rows, Schema,
-    Table, Triggers,
+    Error, ErrorKind, Event, OnConflict, Protocol, Recovery, Relation, RestoreSpec, Result, Rows, Schema, Table,
+    Triggers,
 };
 use rowsweep_db::{Access, Database, Loading, Transaction};
 use rowsweep_store::{State, Store, Stored, Subset};
@@ -121,17 +121,7 @@ impl<'a> Target<'a> {
         column: usize,
         values: Rows,
     ) -> Result<bool> {
-        let (columns, mut checksum) = (table.columns(&[column]), Checksum::default());
-        loader::add_to(&mut checksum, &values, &columns);
-        let chunks = Box::new(std::iter::once(Ok(values)));
-        let cargo = Cargo {
-            manner: Loading::Rehearse,
-            table: table.table.clone(),
-            columns,
-            finder: Vec::new(),
-            chunks,
-            checksum,
-        };
+        let cargo = Cargo::of(Loading::Rehearse, &table.table, table.columns(&[column]), Vec::new(), values);
         match connection
             .transact(&self.transaction(vec![table.table.clone()]), |session| loader::load(session, vec![cargo]))
         {

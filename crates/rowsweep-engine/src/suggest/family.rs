@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use rowsweep_core::words::double_quoted;
 use rowsweep_core::{Column, Condition, KeyMatch, Relation, Result, Selection, Table, TableName};
 use rowsweep_db::{Query, Transaction};
 use serde::Serialize;
@@ -39,7 +40,7 @@ impl Kin {
 /// A name as a user would type it to mean exactly this.
 pub(super) fn typed(name: &str) -> String {
     let is_plain = name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '_') && name != "where";
-    if is_plain { name.to_owned() } else { format!("\"{}\"", name.replace('"', "\"\"")) }
+    if is_plain { name.to_owned() } else { double_quoted(name) }
 }
 
 pub(super) fn typed_table(name: &TableName) -> String {

@@ -8,9 +8,8 @@ use parking_lot::Mutex;
 use rowsweep_core::{Cause, Error, Family, Key, Link, Result, Role, TableName};
 use rowsweep_db::{Access, Transaction};
 
-use super::pace::Pace;
+use super::pace::{Pace, fair_share};
 use super::select::{Candidates, Route};
-use super::spool::Spool;
 use super::take::Take;
 use super::waiting::Waiting;
 use super::worker::Worker;
@@ -18,6 +17,7 @@ use super::{Job, Unit};
 use crate::connection::Connection;
 use crate::control::work_until_done;
 use crate::keeper::Keeper;
+use crate::spool::Spool;
 
 /// How often a keyless table is searched again for rows that an update moved from under us.
 const MOST_PASSES: usize = 5;
@@ -95,9 +95,12 @@ impl<'a> FamilySweep<'a> {
         if let Some(cursor) = cursor {
             candidates.resume(cursor, plan.action.changes_rows());
         }
+        let mut expected = plan.forecasts.get(self.index).map_or(0, |forecast| forecast.due.rows as usize);
         for pass in 1..=MOST_PASSES {
             self.drain(&mut workers, false, |connection, most| {
-                let roots = candidates.next(connection, most, || self.job.has_time())?;
+                let roots =
+                    candidates.next(connection, fair_share(most, expected, plan.workers), || self.job.has_time())?;
+                expected = expected.saturating_sub(roots.len());
                 Ok(roots.into_iter().map(|root| vec![root]).collect())
             })?;
             self.come_back(&mut workers)?;

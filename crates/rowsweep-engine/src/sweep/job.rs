@@ -79,8 +79,7 @@ impl<'a> Job<'a> {
     }
 
     pub fn progress(&self) -> u64 {
-        let roots = self.tally.rows(&self.plan.rule.table.name);
-        roots.archived.max(roots.deleted).max(roots.stamped)
+        self.tally.rows(&self.plan.rule.table.name).done()
     }
 
     /// What it comes to that `rows` were taken.

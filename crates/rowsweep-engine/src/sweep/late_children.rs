@@ -7,8 +7,8 @@ use rowsweep_core::{Cause, Family, Key, Origin, Result};
 use rowsweep_db::Transaction;
 
 use super::descend::Reached;
-use super::spool::Spool;
 use crate::connection::Connection;
+use crate::spool::Spool;
 use crate::tally::Tally;
 
 const KEYS_AT_ONCE: usize = 100_000;

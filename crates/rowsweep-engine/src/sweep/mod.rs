@@ -11,7 +11,7 @@ mod late_children;
 mod pace;
 mod partitions;
 pub(crate) mod select;
-pub(crate) mod spool;
+
 pub(crate) mod survey;
 pub(crate) mod take;
 mod waiting;

@@ -9,6 +9,11 @@ const MOST_BYTES: f64 = (24 << 20) as f64;
 /// Under `--max-rate`, a batch is at most this many seconds' worth, so that the load is even.
 const RATE_SLICE: f64 = 0.25;
 
+/// A batch's size when about so many roots are `left`, so that the workers end together.
+pub(crate) fn fair_share(size: usize, left: usize, workers: usize) -> usize {
+    if left == 0 { size } else { left.div_ceil(workers).clamp(size.div_ceil(4), size) }
+}
+
 /// What a batch came to.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Measure {

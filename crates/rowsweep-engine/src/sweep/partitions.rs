@@ -13,9 +13,10 @@ use rowsweep_store::Proof;
 use super::FamilySweep;
 use super::descend::positions;
 use crate::Deleting;
+use crate::audit::Intents;
 use crate::connection::Connection;
 use crate::control::work_until_done;
-use crate::keeper::{Intents, Keeping, Receipt};
+use crate::keeper::{Keeping, Receipt};
 use crate::plan::partitions::has_any;
 
 /// A partition is logged as batches of about this size, so that a restore can load it bit by bit.

@@ -6,10 +6,11 @@ use std::sync::Arc;
 use rowsweep_core::{Clock, Column, Condition, Key, Result, Rule, Selection, Table};
 use rowsweep_db::{Query, Session, Transaction};
 
-use super::spool::Spool;
 use crate::connection::{Connection, keys_of, read_keys};
+use crate::spool::Spool;
 
-/// How many rows one statement of a walk looks at.
+/// How many rows one statement of a walk looks at. Every worker waits for the first, so that one is short.
+const FIRST_PAGE_ROWS: u64 = 6250;
 const PAGE_ROWS: u64 = 100_000;
 /// Above this share of due rows, walking the key beats the rule's index: it touches each page once.
 const DENSE: f64 = 0.1;
@@ -76,7 +77,7 @@ impl Candidates {
             order: groups.chain(root.locator.clone()).collect(),
             oldest_first: None,
             stretches: [slice.map_or((None, None), |slice| (slice.after.clone(), slice.up_to.clone()))].into(),
-            page_rows: PAGE_ROWS,
+            page_rows: FIRST_PAGE_ROWS,
             most_per_page: None,
             found: Spool::default(),
             reached: None,
@@ -132,6 +133,9 @@ impl Candidates {
             if let Some(page_end) = read_keys(session, &query)?.pop() {
                 let rest = (Some(page_end.clone()), stretch.1.replace(page_end));
                 self.stretches.push_front(rest);
+            }
+            if self.most_per_page.is_none() {
+                self.page_rows = (2 * self.page_rows).min(PAGE_ROWS);
             }
         }
         // The range goes first: of two bounds on one column, SQLite seeks by the first.

@@ -8,7 +8,7 @@ use rowsweep_core::{Family, Key, Result, Role, Rows, Selection};
 use rowsweep_db::{Lock, Query, Session};
 
 use super::descend::Reached;
-use crate::connection::{key_place, keys_of};
+use crate::connection::{each_match, key_place, keys_of};
 use crate::hold::live::Held;
 
 /// A row that the survey reached: its table, and its place among that table's reached rows.
@@ -155,11 +155,8 @@ impl<'a> Survey<'a> {
                     session.read(&Query::new(link.referrers(keys.clone()), &columns).locking(lock), &mut |_| Ok(()))?;
                 }
                 for (hold, held) in held {
-                    session.read(&Query::matched_keys(among(link.referrers(keys.clone()), held)), &mut |rows| {
-                        (0..rows.len()).try_for_each(|row| {
-                            key_place(&rows, row).map(|place| pinned.push(((link.parent, first + place), *hold)))
-                        })
-                    })?;
+                    let query = Query::matched_keys(among(link.referrers(keys.clone()), held));
+                    each_match(session, &query, |place| pinned.push(((link.parent, first + place), *hold)))?;
                 }
             }
         }
@@ -189,8 +186,8 @@ impl<'a> Survey<'a> {
             for (first, keys) in self.reached.keys(link) {
                 let target = |rows: &Rows, row: usize| Ok((link.parent, first + key_place(rows, row)?));
                 match link.member {
-                    None => session.read(&Query::matched_keys(link.referrers(keys)), &mut |rows| {
-                        (0..rows.len()).try_for_each(|row| target(&rows, row).map(|node| self.pinned.push((node, at))))
+                    None => each_match(session, &Query::matched_keys(link.referrers(keys)), |place| {
+                        self.pinned.push(((link.parent, first + place), at))
                     })?,
                     Some(table) => session.read(
                         &Query::new(link.referrers(keys), &link.child.locator).with_key_place(),

@@ -30,11 +30,18 @@ pub(super) struct Worker<'a> {
     sweep: &'a FamilySweep<'a>,
     pub connection: Connection<'a>,
     clean_batches: u32,
+    /// The same, for legal holds.
+    unheld_batches: u32,
 }
 
 impl<'a> Worker<'a> {
     pub fn new(sweep: &'a FamilySweep<'a>) -> Result<Self> {
-        Ok(Self { sweep, connection: Connection::new(sweep.job.database, sweep.job.control)?, clean_batches: 0 })
+        Ok(Self {
+            sweep,
+            connection: Connection::new(sweep.job.database, sweep.job.control)?,
+            clean_batches: 0,
+            unheld_batches: 0,
+        })
     }
 
     /// With `in_order`, everything that could free these families has had its turn.
@@ -67,7 +74,7 @@ impl<'a> Worker<'a> {
                 _ => return Err(self.fail(&units, error)),
             };
             match error.kind {
-                ErrorKind::Referenced => self.clean_batches = 0,
+                ErrorKind::Referenced => (self.clean_batches, self.unheld_batches) = (0, 0),
                 ErrorKind::TooSlow => self.sweep.pace.lock().shrink_below(units.len()),
                 _ => {}
             }
@@ -106,7 +113,8 @@ impl<'a> Worker<'a> {
     fn attempt(&mut self, units: &mut Vec<Unit>, in_order: bool, has_failed: bool) -> Result<Attempt> {
         let (sweep, job, started) = (self.sweep, self.sweep.job, Instant::now());
         let selected = units.iter().map(Vec::len).sum();
-        if job.plan.action.changes_rows() && job.has_holds.load(Ordering::Relaxed) {
+        if job.plan.action.changes_rows() && job.has_holds.load(Ordering::Relaxed) && self.unheld_batches < CLEAN_STREAK
+        {
             self.set_aside_under_holds(units)?;
         }
         // A copy has no check that could fail, and detaching passes it, though a due row should have gone first.
@@ -176,6 +184,7 @@ impl<'a> Worker<'a> {
         })?;
         units.iter_mut().for_each(|unit| unit.retain(|root| !held.contains_key(root)));
         units.retain(|unit| !unit.is_empty());
+        self.unheld_batches = if held.is_empty() { self.unheld_batches + 1 } else { 0 };
         held.into_values().for_each(|why| sweep.stay(Cause::Held, why, 1));
         Ok(())
     }
@@ -195,7 +204,8 @@ impl<'a> Worker<'a> {
             Role::Detach => false,
             _ => plan.action.deletes(),
         });
-        let delays = if is_last_chance { holds.clone() } else { survey.obstacles(|_| true) };
+        let all_bind = plan.action.deletes() && family.detaching().next().is_none();
+        let delays = if is_last_chance || all_bind { holds.clone() } else { survey.obstacles(|_| true) };
         let (mut free, mut waiting, mut held_by_link) =
             (HashSet::<Key>::new(), Vec::new(), vec![0; family.links.len()]);
         for (at, (root, hold)) in survey.root_keys().into_iter().zip(&holds).enumerate() {

@@ -11,8 +11,8 @@ use super::keys::KeyChecks;
 use super::target::Destination;
 use crate::Control;
 use crate::connection::keys_of;
+use crate::spool::Spool;
 use crate::sweep::descend::{extended, positions};
-use crate::sweep::spool::Spool;
 
 const KEYS_AT_ONCE: usize = 50_000;
 

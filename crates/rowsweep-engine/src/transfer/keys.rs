@@ -9,9 +9,9 @@ use rowsweep_core::{
 };
 use rowsweep_db::{Database, Lock, Query, Session};
 
-use crate::connection::{key_place, read_keys};
+use crate::connection::{each_match, read_keys};
 use crate::plan::checks;
-use crate::sweep::spool::Spool;
+use crate::spool::Spool;
 
 const KEYS_AT_ONCE: usize = 10_000;
 
@@ -167,14 +167,10 @@ impl<'a> KeyChecks<'a> {
                 let mut is_there = vec![false; some.len()];
                 let parents = Selection::new(parent, Condition::TRUE)
                     .matching(KeyMatch::own(&parent.columns_named(&key.parent_columns), some.clone()));
-                session.read(
-                    &Query::new(parents, &[])
-                        .with_key_place()
-                        .locking(parent.privileges.lock_rows.then_some(Lock::Referenced)),
-                    &mut |rows| {
-                        (0..rows.len()).try_for_each(|row| key_place(&rows, row).map(|place| is_there[place] = true))
-                    },
-                )?;
+                let lock = parent.privileges.lock_rows.then_some(Lock::Referenced);
+                each_match(session, &Query::new(parents, &[]).with_key_place().locking(lock), |place| {
+                    is_there[place] = true
+                })?;
                 let absent: Vec<Key> = some
                     .into_iter()
                     .zip(is_there)

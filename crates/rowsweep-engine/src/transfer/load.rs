@@ -13,7 +13,7 @@ use super::Leg;
 use super::keys::KeyChecks;
 use super::target::Destination;
 use crate::Context;
-use crate::connection::{key_place, read_keys};
+use crate::connection::{each_match, key_place, read_keys};
 
 const KEYS_AT_ONCE: usize = 20_000;
 /// A server ends a transaction whose client is silent for much longer.
@@ -130,11 +130,12 @@ impl Loader<'_, '_> {
             .remedy("Give it a key, and a collation, that tell them apart."));
         }
         if self.differing > 0 {
-            context.tally.note(Note::new(
+            context.tally.note_too(Note::new(
                 "differing",
                 format!(
-                    "The frontend has other values in {}. They are the newer, and stay.",
-                    counted(self.differing, "row")
+                    "The frontend has other values in {} of {}. They are the newer, and stay.",
+                    counted(self.differing, "row"),
+                    table.name
                 ),
             ));
         }
@@ -192,11 +193,8 @@ impl Loader<'_, '_> {
                 self.checks.overwriting(table, &rows.filter(|at| differs[at])?, &pairing.to)
             })?;
             if let Some(held) = self.manner.held.clone().filter(|_| !self.manner.only_adds) {
-                self.session.read(&Query::matched_keys(selection.and(held)), &mut |rows| {
-                    (0..rows.len()).try_for_each(|at| {
-                        key_place(&rows, at)
-                            .map(|place| self.held += u64::from(found[start + place].replace(false) == Some(true)))
-                    })
+                each_match(self.session, &Query::matched_keys(selection.and(held)), |place| {
+                    self.held += u64::from(found[start + place].replace(false) == Some(true));
                 })?;
             }
         }

@@ -29,7 +29,7 @@ pub(super) fn name(source: &Table, into: Option<&str>, schema: &Schema) -> Resul
         .map_or((None, typed.trim()), |(schema, name)| (Some(schema), name));
     let [own_schema, name] = [own_schema, Some(name)].map(|part| part.map(|part| part.trim_matches('"').to_owned()));
     match schema.find_table(typed) {
-        Err(error) if error.message.starts_with("there is no table") => {
+        Err(_) if schema.lacks(typed) => {
             Ok(TableName { schema: own_schema.or(usual_schema), name: name.unwrap_or_default() })
         }
         found => Ok(found?.name.clone()),
@@ -138,9 +138,7 @@ impl Destination {
                 .filter(|_| !is_refresh || !table.key.is_empty())
                 .map_or(Ok(()), |why| Err(Error::refused(why)))?;
         }
-        let key = pairing
-            .places(&table.key_columns().into_iter().map(|column| column.name).collect::<Vec<_>>())
-            .unwrap_or_default();
+        let key = pairing.places(&table.key_names()).unwrap_or_default();
         let back = (is_refresh && !key.is_empty())
             .then(|| Pairing::new(&table.key_columns(), target.identity(), leg.table(), source.identity()))
             .transpose()?;
@@ -156,8 +154,7 @@ impl Destination {
     pub fn completed(&self, rows: Rows) -> Result<Rows> {
         let mut constants = RowsBuilder::new(self.pairing.to[self.read().len()..].iter().map(|column| column.kind));
         for _ in (0..rows.len()).take_while(|_| !self.constants.is_empty()) {
-            constants.columns.iter_mut().zip(&self.constants).for_each(|(column, value)| column.push(value.borrowed()));
-            constants.end_row_uncut();
+            constants.push_row(self.constants.iter().map(Value::borrowed));
         }
         Ok(constants.finish()?.map(|constants| rows.beside(&constants)).unwrap_or(rows))
     }

@@ -25,6 +25,7 @@ pub(crate) use self::policies::Turns;
 use self::postgres::Postgres;
 use self::sqlite::Sqlite;
 pub use self::users::{Credential, Role, User};
+use crate::Work;
 
 const MIGRATIONS: &[&str] = &[include_str!("1.sql")];
 
@@ -95,6 +96,20 @@ impl Catalog {
     /// Another connection, which does not wait for this one.
     pub fn reopen(&self) -> Result<Self> {
         Self::open(&self.location)
+    }
+
+    /// Refuses work in which a row could own the catalog's file.
+    pub(crate) fn check_is_apart(&self, work: &Work) -> Result<()> {
+        let owners = match work {
+            Work::Sweep { spec, .. } => &spec.dataset.owners,
+            Work::Prune { spec, .. } => &spec.owners,
+            _ => return Ok(()),
+        };
+        let mut content = owners.iter().take(1).flat_map(|owner| &owner.content);
+        content.find(|content| content.may_reach(&self.location)).map_or(Ok(()), |content| {
+            Err(Error::refused(format!("a row could own the catalog {} as {content}", self.label))
+                .remedy("Keep the two apart: move the catalog, and name it by --catalog."))
+        })
     }
 
     /// Shows that this process is at work on something, unless a living one already is.

@@ -20,6 +20,11 @@ pub enum Role {
 }
 
 impl Role {
+    /// One that is not known may do the least.
+    pub fn named(name: &str) -> Self {
+        Self::ALL.into_iter().find(|role| role.name() == name).unwrap_or(Self::Viewer)
+    }
+
     pub const ALL: [Self; 3] = [Self::Viewer, Self::Operator, Self::Admin];
 
     pub fn name(self) -> &'static str {
@@ -54,11 +59,7 @@ impl Credential {
 
 fn user(row: &Row) -> Result<User> {
     let (name, role, has_password): (String, String, bool) = (row.get(0)?, row.get(1)?, row.get(2)?);
-    Ok(User {
-        name,
-        role: Role::ALL.into_iter().find(|known| known.name() == role).unwrap_or(Role::Viewer),
-        has_password,
-    })
+    Ok(User { name, role: Role::named(&role), has_password })
 }
 
 fn hash(secret: &str) -> [u8; 32] {
@@ -71,6 +72,11 @@ fn password_hash(password: &str) -> Result<String> {
 }
 
 impl Catalog {
+    /// The path, on the console's address, that signs a user in once.
+    pub fn sign_in_path(&self, name: &str) -> Result<String> {
+        Ok(format!("/sign-in?code={}", self.issue(name, Credential::Link)?))
+    }
+
     pub fn users(&self) -> Result<Vec<User>> {
         self.read(|catalog| catalog.rows(&format!("{USER} ORDER BY name"), &[])?.iter().map(user).collect())
     }

@@ -5,6 +5,7 @@ mod document;
 mod foreign;
 mod keys;
 mod places;
+mod references;
 mod tenants;
 
 use std::collections::BTreeMap;
@@ -19,7 +20,8 @@ pub use self::changes::{Change, changes};
 pub use self::document::Document;
 pub use self::keys::json_schema;
 pub(crate) use self::keys::{Level, foreign_key};
-pub(crate) use self::places::{References, real_root};
+pub(crate) use self::places::real_root;
+pub(crate) use self::references::{References, is_secret};
 pub(crate) use self::tenants::{EACH, for_database};
 
 /// Everything that `apply` loads. `${NAME}` references stand in it as they were written.

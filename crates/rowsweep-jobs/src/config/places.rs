@@ -1,60 +1,13 @@
-//! URLs and paths in the configuration: their `${NAME}` references, their secrets, and what they are relative to.
+//! URLs and paths in the configuration: what their names stand for, and what they are relative to.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use rowsweep_core::{Error, ErrorKind, Result};
+use rowsweep_core::{Error, Result};
 
+use super::references::{References, check_for_secret};
 use super::{Checked, Config, EACH, PolicyAction, Problem, Settings};
 use crate::Policy;
-
-/// What to do with `${NAME}`.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum References {
-    /// For checks, which must not depend on who makes them.
-    Keep,
-    Expand,
-}
-
-fn substitute(text: &str, value_of: impl Fn(&str) -> Result<String>) -> Result<String> {
-    let (mut whole, mut rest) = (String::new(), text.trim());
-    while let Some((before, after)) = rest.split_once("${") {
-        let is_name =
-            |(name, _): &(&str, &str)| !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-        let (name, after) =
-            after.split_once('}').filter(is_name).ok_or_else(|| Error::usage("a reference must be like ${NAME}"))?;
-        whole += &(before.to_owned() + &value_of(name)?);
-        rest = after;
-    }
-    Ok(whole + rest)
-}
-
-impl References {
-    pub fn apply(self, text: &str) -> Result<String> {
-        substitute(text, |name| match self {
-            Self::Keep => Ok(format!("${{{name}}}")),
-            Self::Expand => std::env::var(name).ok().filter(|value| !value.trim().is_empty()).ok_or_else(|| {
-                Error::new(ErrorKind::Unavailable, format!("the variable {name} is not set"))
-                    .remedy("Set it wherever rowsweep runs.")
-            }),
-        })
-    }
-}
-
-/// A password that is the same whatever the variables hold stands in the file.
-fn check_for_secret(url: &str) -> Result<()> {
-    let password = |filling: &str| {
-        let url = substitute(url, |_| Ok(filling.to_owned()))?;
-        Ok::<_, Error>(rowsweep_db::parse_url(&url, "path")?.remove("password"))
-    };
-    match password("1")? {
-        Some(first) if password("2")?.as_ref() == Some(&first) => {
-            Err(Error::usage("it holds a password, and the catalog keeps no secrets")
-                .remedy("Write ${NAME} in its place, and set that variable."))
-        }
-        _ => Ok(()),
-    }
-}
 
 fn anchor(location: &mut String, folder: &Path) -> Result<()> {
     *location = location.trim().to_owned();
@@ -195,6 +148,11 @@ impl Config {
         names
     }
 
+    /// Every name that a policy may have for a place without bringing a new one.
+    pub fn known_places(&self) -> BTreeSet<String> {
+        self.place_names(false).into_iter().chain(self.place_names(true)).chain(self.stores.keys().cloned()).collect()
+    }
+
     /// The URL or the path of one of those. `None` for any other name, so that nobody can bring a place of their own.
     pub fn place(&self, name: &str, is_store: bool) -> Option<Result<String>> {
         let locate = || {
@@ -237,29 +195,6 @@ impl Config {
                     .remedy(format!("Write ./{argument} for what is here, or run the command from another folder.")))
             }
             false => Ok(location),
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_a_reference_may_stand_for_a_password() {
-        for url in
-            ["${URL}", "postgresql://me:${SECRET}@db:${PORT}/shop", "mysql://me@db/shop", "s3://bucket/a", "/srv/a:b@c"]
-        {
-            assert!(check_for_secret(url).is_ok(), "{url}");
-        }
-        for url in [
-            "postgresql://me:1@db",
-            "postgresql://${USER}:hunter2@${HOST}",
-            "mysql://db/shop?password=x",
-            "smtp://a:$B@c",
-            "${A B}",
-        ] {
-            assert!(check_for_secret(url).is_err(), "{url}");
         }
     }
 }

@@ -219,7 +219,7 @@ pub fn csv(report: &Report) -> String {
 /// One line, for a log.
 pub fn summary(report: &Report) -> String {
     let (job, rows) = (&report.job, report.rows);
-    let done = counted(rows.archived.max(rows.deleted).max(rows.stamped).max(rows.loaded), "row");
+    let done = counted(rows.done(), "row");
     let cause = report.errors.last().filter(|_| job.status != Status::Succeeded).map(|error| &error.message);
     let remarks =
         cause.into_iter().chain(report.notes.iter().filter(|note| note.code == "mail").map(|note| &note.message));

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use reqwest::{Method, RequestBuilder, StatusCode, Url};
+use rowsweep_core::words::innermost_cause;
 use rowsweep_core::{Error, ErrorKind, Result};
 use rowsweep_store::Check;
 use serde::Deserialize;
@@ -98,13 +99,7 @@ impl<'a> Client<'a> {
         let failed = |cause: &dyn std::fmt::Display| {
             Error::new(ErrorKind::Unavailable, format!("Trino at {} did not answer: {cause}", self.server))
         };
-        let unsent = |error: reqwest::Error| {
-            failed(
-                std::iter::successors(Some(&error as &dyn std::error::Error), |&error| error.source())
-                    .last()
-                    .unwrap_or(&error),
-            )
-        };
+        let unsent = |error: reqwest::Error| failed(&innermost_cause(&error));
         let started = Instant::now();
         loop {
             (self.check)()?;

@@ -10,11 +10,12 @@ use std::sync::Arc;
 
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{self, Ident, ObjectNamePart, visit_relations_mut};
+use rowsweep_core::words::double_quoted;
 use rowsweep_core::{Error, Kind, Result, Table};
 use rowsweep_store::Store;
 
 use self::client::Client;
-use self::views::{quoted, text};
+use self::views::text;
 use crate::table::{Archive, ArchivedTable};
 use crate::{Query, context, output, statement};
 
@@ -84,7 +85,7 @@ impl Session<'_> {
             folder.map(|_| format!("{schema}.{delta}")).as_deref(),
         )?;
         self.define(
-            &format!("CREATE OR REPLACE VIEW {} SECURITY INVOKER AS {definition}", quoted(&table.name.name)),
+            &format!("CREATE OR REPLACE VIEW {} SECURITY INVOKER AS {definition}", double_quoted(&table.name.name)),
             &schema,
         )
     }
@@ -111,7 +112,7 @@ pub fn query_on_trino(
 ) -> Result<u64> {
     crate::with_deep_stack(|| {
         let (client, archive) = (Client::new(url, query.check)?, Archive::new(store, &store.state(), None)?);
-        if !store.medium().prefers_large_files() {
+        if !store.medium().has_delta_tables() {
             return Err(
                 Error::refused("archive tables have no Delta tables for Trino to read").remedy("Leave out --engine.")
             );

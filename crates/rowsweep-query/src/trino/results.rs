@@ -6,11 +6,12 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use datafusion::arrow::array::{ArrayRef, BinaryArray, RecordBatch, StringArray};
 use datafusion::arrow::compute::{CastOptions, cast_with_options};
-use datafusion::arrow::datatypes::{DataType, Field, Schema};
+use datafusion::arrow::datatypes::DataType;
 use rowsweep_core::{Error, Kind, Result};
 use serde_json::Value;
 
 use super::client::Column;
+use crate::output::distinctly_named;
 
 /// What has no such type, as an array or a row, is text.
 fn data_type(sql_type: &str) -> DataType {
@@ -53,13 +54,7 @@ fn array(rows: &[Vec<Value>], column: usize, data_type: &DataType) -> Result<Arr
 
 /// Trino has every name in lower case, and `spelled` gives the source's.
 pub(super) fn batch(columns: &[Column], rows: &[Vec<Value>], spelled: impl Fn(&str) -> String) -> Result<RecordBatch> {
-    let mut fields: Vec<Field> = Vec::new();
-    for (at, column) in columns.iter().enumerate() {
-        let name = spelled(&column.name);
-        let name = if fields.iter().any(|field| *field.name() == name) { format!("{name}_{}", at + 1) } else { name };
-        fields.push(Field::new(name, data_type(&column.sql_type), true));
-    }
-    let arrays =
-        fields.iter().enumerate().map(|(at, field)| array(rows, at, field.data_type())).collect::<Result<_>>()?;
-    Ok(RecordBatch::try_new(Arc::new(Schema::new(fields)), arrays)?)
+    let schema = distinctly_named(columns.iter().map(|own| (None, spelled(&own.name), data_type(&own.sql_type))));
+    let arrays = schema.fields().iter().enumerate().map(|(at, field)| array(rows, at, field.data_type()));
+    Ok(RecordBatch::try_new(schema.clone(), arrays.collect::<Result<_>>()?)?)
 }

@@ -2,13 +2,10 @@
 
 use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::datasource::TableProvider;
+use rowsweep_core::words::double_quoted;
 use rowsweep_core::{EXACT_COLUMN, Error, Kind, Result};
 
 use crate::table::ArchivedTable;
-
-pub(super) fn quoted(name: &str) -> String {
-    format!("\"{}\"", name.replace('"', "\"\""))
-}
 
 pub(super) fn text(value: &str) -> String {
     format!("'{}'", value.replace('\'', "''"))
@@ -40,7 +37,7 @@ fn column(table: &ArchivedTable, field: &Field) -> Result<String> {
     let (sql_type, mut parts) = (sql_type(field.data_type()).ok_or_else(too_wide)?, Vec::new());
     for shape in table.archive.pieces_of(&table.name).iter().map(|stored| stored.shape) {
         let Some(at) = shape.columns.iter().position(|own| own.name == *field.name()) else { continue };
-        let own = quoted(&shape.fields[at]);
+        let own = double_quoted(&shape.fields[at]);
         let part = match (shape.columns[at].kind, field.data_type()) {
             (Kind::Text, DataType::Binary) => format!("to_utf8({own})"),
             _ => format!("CAST({own} AS {sql_type})"),
@@ -48,12 +45,12 @@ fn column(table: &ArchivedTable, field: &Field) -> Result<String> {
         parts.extend((!parts.contains(&part)).then_some(part));
     }
     let value = match &parts[..] {
-        [] if field.name() == EXACT_COLUMN => quoted(EXACT_COLUMN),
+        [] if field.name() == EXACT_COLUMN => double_quoted(EXACT_COLUMN),
         [] => format!("CAST(NULL AS {sql_type})"),
         [only] => only.clone(),
         _ => format!("coalesce({})", parts.join(", ")),
     };
-    Ok(format!("{value} AS {}", quoted(field.name())))
+    Ok(format!("{value} AS {}", double_quoted(field.name())))
 }
 
 /// `delta` is the registered table. One that has no rows needs none.

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use rowsweep_core::words::double_quoted;
 use rowsweep_core::{Family, FamilySpec, Link, Role, SnapshotSpec, Table, Triggers};
 use rowsweep_engine::{Inventory, Suggestion, TransferSpec};
 use rowsweep_jobs::config::{Config, PolicyAction, Settings};
@@ -134,9 +135,7 @@ impl Snapshot {
     fn spec(&self) -> SnapshotSpec {
         let Self { table, into, r#where, set, triggers, .. } = self.clone();
         let text = |Filter { column, operator, value }: &Filter| {
-            format!("\"{}\" {operator} {}", column.replace('"', "\"\""), value.as_deref().unwrap_or(""))
-                .trim_end()
-                .to_owned()
+            format!("{} {operator} {}", double_quoted(column), value.as_deref().unwrap_or("")).trim_end().to_owned()
         };
         SnapshotSpec { table, into, r#where, set, triggers, delete: self.delete.iter().map(text).collect() }
     }

@@ -18,7 +18,7 @@ fn location(call: &Call) -> Answer<String> {
 
 fn as_job<T>(call: &Call, work: impl FnOnce(Runner, &Catalog, &str) -> rowsweep_core::Result<T>) -> Answer<T> {
     let (location, control) = (location(call)?, call.app.stop.beneath());
-    let runner = Runner { filter: call.app.engine.filter, user: Some(&call.user.name), ..Runner::new(&control) };
+    let runner = Runner { user: Some(&call.user.name), ..call.app.runner(&control) };
     let outcome = work(runner, &call.app.catalog.reopen()?, &location);
     control.take_announcements().iter().for_each(|line| call.app.log.line(line));
     Ok(outcome?)

@@ -6,7 +6,7 @@ use axum::http::StatusCode;
 use axum::response::IntoResponse;
 use rowsweep_core::{Error, RelationSpec};
 use rowsweep_jobs::config::{Config, Settings, changes, stated};
-use rowsweep_jobs::{Outlook, Runner, Standing, standings};
+use rowsweep_jobs::{Outlook, Standing, standings};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -49,11 +49,7 @@ pub(crate) fn stated_policy(config: &Config, name: &str) -> Answer<Settings> {
 
 /// A request may keep what the host's file says, and can't add a place, nor SQL unless an admin sent it.
 fn check_rights(call: &Call, config: &Config, old: &Settings, new: &Settings) -> Answer<()> {
-    let known: Vec<String> = [false, true]
-        .into_iter()
-        .flat_map(|are_stores| config.place_names(are_stores))
-        .chain(config.stores.keys().cloned())
-        .collect();
+    let known = config.known_places();
     let is_new = |new: &Option<String>, old: &Option<String>| {
         new != old && new.as_ref().is_some_and(|name| !known.contains(name))
     };
@@ -105,8 +101,7 @@ pub(crate) fn with_policy(call: &Call, current: &Config, name: &str, settings: S
 
 pub(crate) fn outlooks(call: &Call, current: &Config, config: &Config, only: Option<&str>) -> Answer<Vec<Outlook>> {
     let control = call.app.stop.beneath();
-    let runner = Runner { filter: call.app.engine.filter, ..Runner::new(&control) };
-    Ok(runner.outlooks(current, config, |policy| only.is_none_or(|name| policy.name == name))?)
+    Ok(call.app.runner(&control).outlooks(current, config, |policy| only.is_none_or(|name| policy.name == name))?)
 }
 
 pub(crate) fn save(call: &Call, current: &Config, config: &Config) -> Answer<()> {

@@ -34,9 +34,7 @@ pub(super) fn add(call: &Call) -> Answer {
     let NewUser { name, role } = call.body()?;
     check_is_another(call, &name)?;
     call.app.catalog.save_user(&name, role)?;
-    ok(
-        json!({"name": name, "role": role, "link": format!("/sign-in?code={}", call.app.catalog.issue(&name, Credential::Link)?)}),
-    )
+    ok(json!({"name": name, "role": role, "link": call.app.catalog.sign_in_path(&name)?}))
 }
 
 fn existing(call: &Call) -> Answer<&str> {

@@ -1,7 +1,5 @@
 //! Delete Policies: the list, and the form for one.
 
-use std::collections::BTreeSet;
-
 use maud::html;
 use rowsweep_jobs::config::{PolicyAction, stated};
 use rowsweep_jobs::{Role, standings};
@@ -62,12 +60,7 @@ pub fn edit(call: &Call) -> Answer {
         Vec::from_iter(config.datasets.keys().cloned()),
         Vec::from_iter(config.place_names(false)),
     );
-    let places = Vec::from_iter(BTreeSet::from_iter(
-        [true, false]
-            .into_iter()
-            .flat_map(|are_stores| config.place_names(are_stores))
-            .chain(config.stores.keys().cloned()),
-    ));
+    let places = Vec::from_iter(config.known_places());
     let (modes, triggers) = (
         ["offline_delete", "offline_delete_without_validation"].map(str::to_owned),
         ["fire", "skip"].map(str::to_owned),

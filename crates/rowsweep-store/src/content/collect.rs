@@ -61,7 +61,7 @@ impl Store {
 
     /// The manifest with only the files of the rows that its batch still has, if there are any.
     fn still_owned(&self, state: &State, manifest: &Manifest, batch: u64) -> Result<Option<Manifest>> {
-        let (root_shape, mut owned) = (state.family_of(batch).shapes[0], Owned::default());
+        let (root_shape, mut owned) = (state.root_shape(batch), Owned::default());
         let roots = state.files.values().filter(|file| file.shape == root_shape).flat_map(|file| state.pieces_in(file));
         for stored in roots.filter(|stored| stored.piece.batch == batch) {
             let rows = self.read(stored)?;

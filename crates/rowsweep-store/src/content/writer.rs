@@ -139,6 +139,8 @@ impl ContentWriter {
 
     /// The pack that has a chunk, if one does and it is sound.
     fn find(&self, store: &Store, hash: &str) -> Result<Option<Arc<str>>> {
+        // Taken first: whoever verifies a pack drops from `known` the chunks that it has lost.
+        let mut verified = self.verified.lock();
         let pack = {
             let mut known = self.known.lock();
             let known = match &mut *known {
@@ -148,7 +150,7 @@ impl ContentWriter {
             known.get(&number(hash)).cloned()
         };
         let Some(pack) = pack else { return Ok(None) };
-        let mut verified = self.verified.lock();
+
         if !verified.contains_key(&pack) {
             let blob = store.state().packs.get(&*pack).cloned();
             let chunks = match blob.as_ref().map(|blob| read_pack(store.medium(), blob)).transpose() {

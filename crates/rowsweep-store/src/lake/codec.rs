@@ -1,5 +1,7 @@
 //! Rows to Parquet row groups and back. Files are joined from row groups without decoding them.
 
+use std::borrow::Cow;
+use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -10,7 +12,7 @@ use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
 use parquet::arrow::{ArrowWriter, ProjectionMask};
-use parquet::basic::{Compression, ZstdLevel};
+use parquet::basic::{Compression, Encoding, ZstdLevel};
 use parquet::column::writer::ColumnCloseResult;
 use parquet::errors::{ParquetError, Result};
 use parquet::file::metadata::{KeyValue, ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData};
@@ -18,7 +20,7 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::reader::{ChunkReader, Length};
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::ColumnPath;
-use rowsweep_core::{Kind, Rows};
+use rowsweep_core::{Kind, Rows, Value};
 
 use crate::{Bounds, Shape};
 
@@ -65,16 +67,30 @@ fn properties(shape: &Shape, rows: &Rows) -> Result<WriterProperties> {
         }
         if column.kind != Kind::Bool && repeats_much(rows, at) {
             properties = properties.set_column_dictionary_enabled(path, true);
+        } else if is_whole_number(column.kind) {
+            properties = properties.set_column_encoding(path, Encoding::DELTA_BINARY_PACKED);
         }
     }
     Ok(properties.build())
+}
+
+/// Whether Parquet has it as an integer. Packing those is quicker, and smaller, than leaving their zeros to zstd.
+fn is_whole_number(kind: Kind) -> bool {
+    matches!(kind, Kind::Int | Kind::Decimal(..=18, _)) || kind.is_time()
 }
 
 /// A dictionary costs a hash for each value, and repays that only where values are few.
 fn repeats_much(rows: &Rows, column: usize) -> bool {
     const SAMPLE: usize = 256;
     let sample = (0..rows.len()).step_by(rows.len().div_ceil(SAMPLE).max(1));
-    let distinct: std::collections::HashSet<_> = sample.clone().map(|row| rows.value(row, column)).collect();
+    // The start of a long value tells enough.
+    let start = |row| match rows.value(row, column) {
+        Value::Text(Cow::Borrowed(bytes)) | Value::Blob(Cow::Borrowed(bytes)) => {
+            Value::Blob(bytes[..bytes.len().min(1024)].into())
+        }
+        other => other,
+    };
+    let distinct: HashSet<_> = sample.clone().map(start).collect();
     distinct.len() * 4 <= sample.len()
 }
 

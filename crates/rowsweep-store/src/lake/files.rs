@@ -113,8 +113,12 @@ impl FileReader {
 
     pub fn scan(&self, objects: &Objects, stored: Stored, fields: &[usize], text: Text) -> Result<RecordBatch> {
         let (file, place) = (stored.file, stored.group);
+        let group = self.footer.row_group(place);
+        if (group.num_columns(), group.num_rows()) != (stored.shape.fields.len() + 1, stored.piece.rows as i64) {
+            return Err(damaged(&file.path, "has other columns or rows than the log says"));
+        }
         let range_of = |field: &usize| {
-            let (start, length) = self.footer.row_group(place).column(*field).byte_range();
+            let (start, length) = group.column(*field).byte_range();
             start..start + length
         };
         let ranges: Vec<Range<u64>> = fields.iter().map(range_of).collect();

@@ -112,6 +112,10 @@ impl Medium for Lake {
         true
     }
 
+    fn has_delta_tables(&self) -> bool {
+        true
+    }
+
     fn publish(&self, store: &Store, folder: &str) -> Result<()> {
         delta::publish(&self.objects, store, folder)
     }

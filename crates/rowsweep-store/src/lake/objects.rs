@@ -15,6 +15,7 @@ use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::{ListResult, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
 use parking_lot::Mutex;
+use rowsweep_core::words::innermost_cause;
 use rowsweep_core::{Error, ErrorKind, Result};
 use tokio::io::AsyncWriteExt;
 use tokio::runtime::Runtime;
@@ -96,11 +97,7 @@ impl Objects {
             Err(object_store::Error::NotFound { .. }) if verb != "write" => Ok(None),
             Err(error) => {
                 let may_pass = self.folder.is_none() && matches!(error, object_store::Error::Generic { .. });
-                let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
-                Err(failed(
-                    if may_pass { ErrorKind::Unavailable } else { ErrorKind::Store },
-                    causes.last().unwrap_or(&error),
-                ))
+                Err(failed(if may_pass { ErrorKind::Unavailable } else { ErrorKind::Store }, &innermost_cause(&error)))
             }
         }
     }

@@ -2,23 +2,25 @@
 
 pub mod holds;
 mod job;
+mod names;
 mod policies;
-mod query;
-mod records;
+pub mod query;
+pub mod records;
 pub mod serve;
 mod setup;
-mod sql;
+pub mod sql;
 mod store;
+pub mod sweep;
 pub mod temporal;
 pub mod users;
 
 use clap::CommandFactory;
 use rowsweep_core::{Action, Error, Result, SnapshotSpec};
 use rowsweep_engine::TransferSpec;
-use rowsweep_jobs::{Destination, JobQuery, Work};
+use rowsweep_jobs::{JobQuery, Work};
 use serde_json::json;
 
-use crate::args::{ArchivingSweep, Cli, Command, Sweep};
+use crate::args::{Cli, Command};
 use crate::demo;
 use crate::outcome::Outcome;
 use crate::terminal::Terminal;
@@ -27,36 +29,14 @@ pub fn run(command: Command, terminal: &Terminal) -> Outcome {
     dispatch(command, terminal).unwrap_or_else(|error| Outcome::failed(&error))
 }
 
-fn look_up_names(command: &mut Command, terminal: &Terminal) -> Result<()> {
-    let mut places = command.places();
-    places.retain(|(place, _)| !place.contains('/'));
-    if !places.is_empty() {
-        let config = terminal.config()?;
-        places
-            .into_iter()
-            .try_for_each(|(place, is_store)| config.locate(place, is_store).map(|location| *place = location))?;
-    }
-    Ok(())
-}
-
 fn dispatch(mut command: Command, terminal: &Terminal) -> Result<Outcome> {
-    look_up_names(&mut command, terminal)?;
-    let spec = |action: Action, args: &Sweep| {
-        let mut spec = args.spec(action);
-        terminal.config()?.pruned(&args.database).map(|pruned| spec.dataset.pruned = pruned).map(|()| spec)
-    };
-    let sweep = |action: Action, args: Sweep, to| {
-        spec(action, &args).map(|spec| Work::Sweep { spec, database: args.database, to })
-    };
-    let archiving = |action: Action, ArchivingSweep { destination, sweep: args }| {
-        sweep(action, args, Some(Destination { store: destination.to, adopt: destination.adopt }))
-    };
+    names::look_up_names(&mut command, terminal)?;
     match command {
         Command::Demo { dir, serve, listen } => demo::run(dir, serve.then_some(listen), terminal),
-        Command::Plan(args) => job::preview(sweep(Action::Move, args, None)?, terminal),
-        Command::Move(args) => job::run(archiving(Action::Move, args)?, terminal),
-        Command::Copy(args) => job::run(archiving(Action::Copy, args)?, terminal),
-        Command::Purge(args) => job::run(sweep(Action::Purge, args, None)?, terminal),
+        Command::Plan(args) => job::preview(args.work(Action::Move, None, terminal)?, terminal),
+        Command::Move(args) => job::run(args.work(Action::Move, terminal)?, terminal),
+        Command::Copy(args) => job::run(args.work(Action::Copy, terminal)?, terminal),
+        Command::Purge(args) => job::run(args.work(Action::Purge, None, terminal)?, terminal),
         Command::DeleteSource { store, from, spec } => {
             job::run(Work::DeleteSource { store, database: from, spec }, terminal)
         }
@@ -70,9 +50,10 @@ fn dispatch(mut command: Command, terminal: &Terminal) -> Result<Outcome> {
         Command::Hold(command) => holds::run(command, terminal),
         Command::Suggest { database } => policies::suggest(&database, terminal),
         Command::Age { backend, setup: true, sweep } => setup::run(&sweep, &backend, terminal),
-        Command::Age { backend, sweep, .. } => {
-            job::run(Work::Age { spec: spec(Action::Age, &sweep)?, database: sweep.database, backend }, terminal)
-        }
+        Command::Age { backend, sweep, .. } => job::run(
+            Work::Age { spec: sweep.spec(Action::Age, terminal)?, database: sweep.database, backend },
+            terminal,
+        ),
         Command::Sql(args) => sql::run(&args, terminal),
         Command::Snapshot { source, to, spec } => job::run(
             Work::Transfer { source, target: to, spec: TransferSpec { tables: vec![spec], is_refresh: false } },

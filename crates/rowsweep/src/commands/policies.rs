@@ -1,4 +1,4 @@
-//! Loading policies, and running them by hand or on their schedules.
+//! Suggesting, loading, listing and running policies.
 
 use std::path::Path;
 

@@ -1,9 +1,42 @@
 //! SQL on a store. A build without the `query` feature refuses it.
 
+use std::path::PathBuf;
+
+use bytesize::ByteSize;
+use clap::{Args, ValueEnum};
+
 #[cfg(feature = "query")]
 pub use self::with::{ROW_FILTER, for_server, run};
 #[cfg(not(feature = "query"))]
 pub use self::without::{ROW_FILTER, for_server, run};
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum QueryFormat {
+    Table,
+    Csv,
+    Json,
+    Parquet,
+}
+
+#[derive(Args)]
+pub struct Query {
+    pub store: String,
+    /// One SELECT, in DataFusion's SQL
+    #[arg(allow_hyphen_values = true)]
+    pub sql: String,
+    /// [default: table, or what the name of --output ends in]
+    #[arg(long)]
+    pub format: Option<QueryFormat>,
+    /// Write the result to this file
+    #[arg(long, short, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+    /// Past this, sorts and aggregates use temporary files
+    #[arg(long, value_name = "SIZE", default_value = "2GB")]
+    pub max_memory: ByteSize,
+    /// Run it on this Trino server: https://user@host:port/CATALOG
+    #[arg(long, value_name = "URL", env = "ROWSWEEP_ENGINE", hide_env_values = true)]
+    pub engine: Option<String>,
+}
 
 #[cfg(feature = "query")]
 mod with {
@@ -19,7 +52,7 @@ mod with {
     use rowsweep_store::{QueryLimits, RowFilter, Store};
     use serde_json::json;
 
-    use crate::args::{Query, QueryFormat};
+    use super::{Query, QueryFormat};
     use crate::outcome::Outcome;
     use crate::terminal::Terminal;
 
@@ -123,7 +156,7 @@ mod without {
     use rowsweep_server::QueryRequest;
     use rowsweep_store::{QueryLimits, RowFilter, Store};
 
-    use crate::args::Query;
+    use super::Query;
     use crate::outcome::Outcome;
     use crate::terminal::Terminal;
 

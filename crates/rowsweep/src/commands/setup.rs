@@ -7,13 +7,13 @@ use rowsweep_db::Database;
 use rowsweep_engine::Setup;
 use serde_json::json;
 
-use crate::args::Sweep;
+use super::sweep::Sweep;
 use crate::outcome::Outcome;
 use crate::render;
 use crate::terminal::Terminal;
 
 pub fn run(sweep: &Sweep, backend: &str, terminal: &Terminal) -> Result<Outcome> {
-    let mut spec = sweep.spec(Action::Age);
+    let mut spec = sweep.spec(Action::Age, terminal)?;
     // What it takes is the same whichever rows are due.
     spec.rule.all |= spec.rule == RuleSpec::default();
     spec.check()?;

@@ -1,17 +1,41 @@
 //! The SQL prompt, and its script runner.
 
 use std::io::{self, IsTerminal};
+use std::path::PathBuf;
 
+use clap::{Args, ValueEnum};
 use rowsweep_core::{Error, Job, Result};
 use rowsweep_db::Lexer;
 use rowsweep_engine::{Capture, Failover, SqlSession, Tally, new_job};
 use serde_json::{Value, json};
 
 use super::job::runner;
-use crate::args::{OnFailover, Sql};
 use crate::outcome::Outcome;
 use crate::render;
 use crate::terminal::Terminal;
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum OnFailover {
+    /// Set the mode again
+    Session,
+    /// Refuse deletes until you have
+    Connection,
+}
+
+#[derive(Args)]
+pub struct Sql {
+    /// With several hosts in its URL, whichever is the primary
+    pub front: String,
+    /// The database that keeps all history
+    #[arg(long, value_name = "DB")]
+    pub backend: String,
+    /// Run this script, up to its first error [default: standard input, past any error]
+    #[arg(long, short, value_name = "SCRIPT")]
+    pub file: Option<PathBuf>,
+    /// What becomes of DELETE CAPTURE when the connection is lost
+    #[arg(long, default_value = "session")]
+    pub failover: OnFailover,
+}
 
 pub fn run(args: &Sql, terminal: &Terminal) -> Result<Outcome> {
     if terminal.manner.dry_run {

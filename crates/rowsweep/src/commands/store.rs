@@ -22,11 +22,7 @@ pub fn show(location: &str, terminal: &Terminal) -> Result<Outcome> {
 pub fn verify(location: &str, against: Option<&str>, terminal: &Terminal) -> Result<Outcome> {
     let (medium, control) = (medium(location, false)?, &terminal.control);
     let (store, database) = (medium.label().to_owned(), against.map(rowsweep_db::open).transpose()?);
-    let progress = |bytes, all_bytes| {
-        control.expect(all_bytes);
-        control.advance(bytes, 0);
-        control.check()
-    };
+    let progress = |bytes, all_bytes| control.step(bytes, all_bytes);
     control.restart("");
     let verification = terminal.with_progress(Measure::Bytes, || rowsweep_store::verify(&*medium, &progress))?;
     let (mut text, mut result) = (render::verification(&store, &verification), json!(verification));

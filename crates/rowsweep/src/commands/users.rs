@@ -14,7 +14,7 @@ pub enum UserCommand {
     /// Add a user or change one's role, and print a link that signs them in once
     Add {
         name: String,
-        #[arg(long, default_value = "viewer", value_parser = PossibleValuesParser::new(Role::ALL.map(Role::name)).map(role))]
+        #[arg(long, default_value = "viewer", value_parser = PossibleValuesParser::new(Role::ALL.map(Role::name)).map(|name| Role::named(&name)))]
         role: Role,
     },
     /// List the users
@@ -27,14 +27,13 @@ pub enum UserCommand {
     Token { name: String },
 }
 
-fn role(name: String) -> Role {
-    Role::ALL.into_iter().find(|role| role.name() == name).unwrap_or(Role::Viewer)
-}
-
 pub fn run(command: UserCommand, terminal: &Terminal) -> Result<Outcome> {
+    if terminal.manner.dry_run && !matches!(command, UserCommand::List) {
+        return Ok(Outcome::done("Nothing was changed.\n".to_owned(), &json!({})));
+    }
     let catalog = terminal.catalog()?;
     let link = |name: &str| {
-        let path = format!("/sign-in?code={}", catalog.issue(name, Credential::Link)?);
+        let path = catalog.sign_in_path(name)?;
         Ok(Outcome::done(
             format!("Within a day, open this path on the console's address:\n{path}\n"),
             &json!({"link": path}),
@@ -46,7 +45,7 @@ pub fn run(command: UserCommand, terminal: &Terminal) -> Result<Outcome> {
             let rows: Vec<_> = users.iter().map(|user| vec![user.name.clone(), user.role.name().to_owned()]).collect();
             Ok(Outcome::done(columns("<<", &rows), &json!({"users": users})))
         }
-        _ if terminal.manner.dry_run => Ok(Outcome::done("Nothing was changed.\n".to_owned(), &json!({}))),
+
         UserCommand::Add { name, role } => catalog.save_user(&name, role).and_then(|()| link(&name)),
         UserCommand::Link { name } => link(&name),
         UserCommand::Remove { name } => {

@@ -22,7 +22,7 @@ pub fn jobs(records: &[JobRecord], limit: u32) -> String {
             job.status.name().to_owned(),
             job.started_at.strftime("%F %T").to_string(),
             format!("{:.1} s", job.duration_seconds),
-            number(rows.archived.max(rows.deleted) + rows.loaded),
+            number(rows.done()),
             detail,
         ]
     };

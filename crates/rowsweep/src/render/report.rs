@@ -24,7 +24,7 @@ pub fn report(report: &Report) -> String {
         Status::Cancelled => "was cancelled",
         status => status.name(),
     };
-    let done = report.rows.archived.max(report.rows.deleted) + report.rows.loaded + report.rows.stamped;
+    let done = report.rows.done();
     let rate =
         if seconds >= 1.0 { format!(", {} rows/s", number((done as f64 / seconds) as u64)) } else { String::new() };
     let rows = if verb == "compact" { String::new() } else { format!(": {}", counted(done, "row")) };

@@ -98,3 +98,11 @@ fn help_has_examples_and_shells_have_completions() {
     }
     world.run("move DB orders --all --to store --batch-size 0").exits(2);
 }
+
+#[test]
+fn a_wrong_catalog_is_no_empty_one_and_a_dry_run_makes_none() {
+    let world = World::new(Engine::Sqlite, "");
+    world.run("export --catalog mysql://db/catalog").exits(2).says("--catalog takes");
+    world.run("user add dana --dry-run --catalog new.db").exits(0);
+    assert!(!world.path("new.db").exists());
+}

@@ -244,6 +244,14 @@ fn no_row_may_own_a_store_or_another_databases_files() {
         .apply(&format!("{DATASET}{content}{}", policy("p", "action = 'move'\nto = './archive'\nall = true")))
         .exits(1)
         .says("could own the store");
+    let inside = "content = [{ root = '.', path = 'archive/tables/{result}' }]\n";
+    world
+        .apply(&format!("{DATASET}{inside}{}", policy("p", "action = 'move'\nto = './archive'\nall = true")))
+        .exits(1)
+        .says("could own the store");
+    world.put(".local/other", "");
+    world.apply_one("content = [{ root = './.local', path = '{result}' }]\n", "action = 'purge'\nall = true");
+    world.run_policy("p").exits(1).says("could own the catalog");
     let other = format!("[datasets.other]\ndatabase = './other.db'\ntable = 't'\n{content}");
     world
         .apply(&format!("{DATASET}{content}{other}{}", policy("p", "action = 'purge'\nall = true")))

@@ -7,7 +7,11 @@ use crate::support::{Engine, Running, Shelf, World, files_under, on_both_catalog
 
 on_both_catalogs!(the_audit_loses_keys_and_typed_values_and_still_shows_tampering);
 
-on_every_engine!(nothing_is_left_in_the_store_or_the_catalog, archive_tables_lose_the_rows_too);
+on_every_engine!(
+    nothing_is_left_in_the_store_or_the_catalog,
+    archive_tables_lose_the_rows_too,
+    keys_are_as_equal_as_the_database_says
+);
 
 /// All that is customer 5's has `zq5` in it.
 const SHOP: &str = "
@@ -224,4 +228,35 @@ fn it_says_when_a_bucket_keeps_versions() {
     assert!(!world.run(ERASE).exits(0).stdout.contains("versioning"));
     server.keep_versions().unwrap();
     world.run(&ERASE.replace('5', "6")).exits(0).says("The bucket has versioning");
+}
+
+fn keys_are_as_equal_as_the_database_says(engine: Engine) {
+    const ICU: &str = "CREATE COLLATION no_accents (provider = icu, locale = '@colStrength=primary;colCaseLevel=yes', deterministic = false);";
+    // The set-up, the key's type, the person's key, another way to refer to it, and a stranger's key.
+    let cases = match engine {
+        Engine::Sqlite => vec![
+            ("", "INET", "10.0.0.1", "10.0.0.1", "10.0.0.10"),
+            ("", "text COLLATE NOCASE", "Émile", "ÉMILE", "émile"),
+            ("", "text COLLATE NOCASE", "al", "AL", "al "),
+            ("", "text COLLATE RTRIM", "al", "al  ", "AL"),
+        ],
+        Engine::MySql => vec![("", "varchar(20) COLLATE utf8mb4_0900_ai_ci", "josé", "JOSE", "josé ")],
+        Engine::MariaDb => vec![("", "varchar(20) COLLATE utf8mb4_general_ci", "josé", "JOSE ", "josef")],
+        Engine::PostgresNewest => vec![("", "char(9)", "al", "al ", "AL")],
+        Engine::Postgres | Engine::PostgresOrdinary => vec![(ICU, "text COLLATE no_accents", "al", "al", "AL")],
+    };
+    for (setup, key, own, reference, stranger) in cases {
+        let world = World::new(
+            engine,
+            &format!(
+                "{setup} CREATE TABLE person (k {key} PRIMARY KEY, n int);
+             CREATE TABLE note (id int PRIMARY KEY, k {key}, FOREIGN KEY (k) REFERENCES person (k) ON DELETE CASCADE);
+             INSERT INTO person VALUES ('0a', 0), ('{own}', 1), ('{stranger}', 2);
+             INSERT INTO note VALUES (1, '{own}'), (2, '{reference}'), (3, '{stranger}')"
+            ),
+        );
+        world.move_("person --all").exits(0);
+        world.run("erase store person --where 'n = 1' --yes").exits(0);
+        assert_eq!(world.archived("SELECT id FROM note"), ["3"], "{key}");
+    }
 }

@@ -1,5 +1,6 @@
 //! The manual's examples, and its reference.
 
+use std::cell::LazyCell;
 use std::fs::read_to_string;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -7,7 +8,7 @@ use std::process::Command;
 use xtask::tools::workspace;
 
 use crate::examples::validate_policies;
-use crate::support::{Engine, Ran, Running, World, files_under, rowsweep};
+use crate::support::{Database, Engine, Ran, Running, World, files_under, rowsweep};
 
 fn pages() -> Vec<PathBuf> {
     let all = files_under(&workspace().join("docs")).into_iter().chain([workspace().join("README.md")]);
@@ -46,29 +47,53 @@ fn the_tutorial_does_what_it_says() {
     assert_eq!(count("orders"), 12_000);
 }
 
-/// Those on the demo's shop are run. Any other names a server, so only its words are checked.
+/// What stands in for the servers that the manual names.
+fn small_shop(engine: Engine) -> Database {
+    let shop = Database::new(engine);
+    shop.execute(
+        "CREATE TABLE orders (id int PRIMARY KEY, placed_at date);
+         CREATE TABLE order_lines (id int PRIMARY KEY, order_id int, FOREIGN KEY (order_id) REFERENCES orders (id) ON DELETE CASCADE);
+         INSERT INTO orders VALUES (1, '2010-01-01'); INSERT INTO order_lines VALUES (1, 1)",
+    );
+    shop
+}
+
+/// Those for Temporal and Trino have only their words checked here, and are run by those servers' own tests.
 #[test]
 fn every_command_in_the_manual_works() {
     let mut ran = 0;
     for page in pages().iter().filter(|page| !page.ends_with("tutorial.md")) {
         let (world, examples) =
             (World::new(Engine::Sqlite, ""), [blocks(page, "sh"), blocks(page, "console")].concat().concat());
+        let [front, postgres, mysql] =
+            [Engine::Sqlite, Engine::Postgres, Engine::MariaDb].map(|engine| LazyCell::new(move || small_shop(engine)));
+        let stand_in = |word: &str| match word {
+            "FRONT" => front.url(),
+            "BACK" => postgres.url(),
+            "eu.db" => "shop.db".to_owned(),
+            "cold" => "archive".to_owned(),
+            _ if word.starts_with("postgresql://") => postgres.url(),
+            _ if word.starts_with("mysql://") => mysql.url(),
+            _ => word.to_owned(),
+        };
         let lines = examples.lines().filter_map(|line| line.trim_start_matches("$ ").strip_prefix("rowsweep "));
         for line in lines.filter_map(|line| line.split(" # ").next()?.split(" > ").next()) {
+            let is_run = !line.contains("--temporal") && !line.contains("--engine");
+            let line = Vec::from_iter(line.split(' ').map(stand_in)).join(" ");
             let is_on_the_shop =
-                line.split(' ').any(|word| ["shop.db", "archive"].contains(&word)) && !line.contains("://");
+                line.split(' ').any(|word| ["shop.db", "archive"].contains(&word)) && !line.contains("mariadb://");
             if is_on_the_shop && !world.path("shop.db").exists() {
                 world.run("demo .").exits(0);
             }
-            ran += u32::from(is_on_the_shop);
-            world.run(&format!("{line} {}", if is_on_the_shop { "--yes" } else { "--help" })).exits(0);
+            ran += u32::from(is_run);
+            world.run(&format!("{line} {}", if is_run { "--yes" } else { "--help" })).exits(0);
         }
         blocks(page, "toml")
             .iter()
             .filter(|block| block.starts_with('['))
             .for_each(|block| validate_policies(block).unwrap());
     }
-    assert!(ran >= 10, "{ran}");
+    assert!(ran >= 20, "{ran}");
 }
 
 #[test]

@@ -190,3 +190,17 @@ fn text_in_any_server_encoding_keeps_its_bytes() {
         assert_eq!(world.db.query(&format!("SELECT convert_to(name, '{encoding}') FROM t")), [bytes]);
     }
 }
+
+#[test]
+fn dense_keys_take_no_row_from_their_gaps() {
+    for (engine, method) in
+        [(Engine::Postgres, "btree"), (Engine::PostgresOrdinary, "btree"), (Engine::PostgresNewest, "hash")]
+    {
+        let world = World::new(engine, &format!(
+            "CREATE TABLE p (id int PRIMARY KEY); CREATE TABLE c (id int PRIMARY KEY, p bigint REFERENCES p ON DELETE CASCADE);
+             CREATE INDEX ON c USING {method} (p);
+             INSERT INTO p SELECT generate_series(-999, 1000); INSERT INTO c SELECT id, id FROM p; INSERT INTO c VALUES (5000, NULL)"
+        ));
+        world.round_trip("p --where 'id % 10 <> 0 OR id > 500'", 0, "p=150, c=151");
+    }
+}

@@ -81,3 +81,19 @@ fn a_run_that_was_cut_short_happens_again(engine: Engine) {
     wait_until(|| jobs_of(&world, "p", "succeeded") == 1);
     assert_eq!((jobs_of(&world, "p", "failed"), world.db.count("transfer")), (1, 3));
 }
+
+#[test]
+fn a_move_comes_before_a_purge_that_is_due_with_it() {
+    let world = World::new(Engine::Sqlite, TRANSFERS);
+    let rule = "where = 'id < 5'\nschedule = '0 0 1 1 *'";
+    let policies = [
+        policy("a", &format!("action = 'purge'\n{rule}")),
+        policy("b", &format!("action = 'move'\nto = 'cold'\n{rule}")),
+    ];
+    world.apply(&format!("{DATASET}{}", policies.concat())).exits(0);
+    // The purge ran first the last time, years ago.
+    world.catalog().query("UPDATE turns SET since = 0, last_run = CASE policy WHEN 'a' THEN 1000000 ELSE 2000000 END");
+    let _server = world.start("serve --listen 127.0.0.1:0", "");
+    wait_until(|| jobs_of(&world, "a", "succeeded") + jobs_of(&world, "b", "succeeded") == 2);
+    assert_eq!(world.shown("transfer", "rows"), 4);
+}

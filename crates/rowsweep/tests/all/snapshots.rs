@@ -230,3 +230,13 @@ fn what_a_sqlite_target_would_let_pass_is_caught() {
     world.snapshot(&origin, "t --where 'v = 0' --delete 'v < 9'").exits(0);
     assert_eq!(world.db.ids("t"), "b c");
 }
+
+#[test]
+fn two_tables_never_go_into_one_and_each_new_one_is_named() {
+    let world = World::new(
+        Engine::Postgres,
+        "CREATE SCHEMA a; CREATE TABLE a.t (id int); CREATE TABLE t (id int); CREATE TABLE u (id int)",
+    );
+    world.run("refresh DB a.t t --to all.db --yes").exits(1).says("would both go into t");
+    world.run("refresh DB t u --to all.db --yes").exits(0).says("t was created").says("u was created");
+}

@@ -121,7 +121,7 @@ fn a_delete_needs_the_backends_receipt(engine: Engine) {
     hidden("DELETE FROM orders AS o WHERE o.id = 1; DELETE FROM orders WHERE id < 8 -- ;\n ORDER BY id DESC LIMIT 2;")
         .exits(0)
         .says("DELETE 2");
-    hidden("BEGIN; DELETE FROM orders WHERE id = 3; SAVEPOINT s; DELETE FROM orders WHERE id = 4; ROLLBACK TO SAVEPOINT s; COMMIT;").exits(0);
+    hidden("BEGIN; DELETE FROM orders WHERE id = 3; SAVEPOINT s; DELETE FROM orders WHERE id = 4; ROLLBACK TO SAVEPOINT\nS /* undo */; COMMIT;").exits(0);
     assert_eq!(
         (sides.0.db.ids("orders"), sides.0.db.count("items"), sides.0.audit("--key 4").len()),
         ("2 4 5 8".to_owned(), 8, 0)

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::episode::Episode;
-use super::model::Ids;
+use super::episode::{BACKEND, Episode};
+use super::model::{Ids, ROOTS};
 use super::schema::Role;
 use super::{Broken, Checked, ensure};
-use crate::support::Ran;
+use crate::support::{Client, Ran};
 
 fn id_of(text: &str) -> u64 {
     text.split(' ').next().unwrap().parse().unwrap()
@@ -37,15 +37,64 @@ impl Episode<'_> {
             ensure!(1, may_go.contains(id) && model.held != Some(*id), "{} had to stay", model.text(*id));
         }
         for id in &live {
-            ensure!(
-                1,
-                model.rows[id].parents.values().all(|parent| live.contains(parent)),
-                "{} dangles",
-                model.text(*id)
-            );
+            ensure!(1, model.needs(*id).all(|(_, parent)| live.contains(&parent)), "{} dangles", model.text(*id));
         }
+        model.have_left.extend(model.live.difference(&live));
         model.live = live;
+        self.check_references()?;
+        self.check_files(false)
+    }
+
+    /// A reference is as it was, or NULL if its parent has left.
+    pub fn check_references(&self) -> Checked {
+        let model = &self.model;
+        for (at, relation) in model.schema.detached() {
+            let column = model.schema.columns_of(at).pop().unwrap();
+            for text in
+                self.scene.world.db.query(&format!("SELECT concat_ws(' ', id, {column}) FROM t{}", relation.child))
+            {
+                let found = text.split_once(' ').map(|(_, parent)| id_of(parent.trim_start_matches('k')));
+                let own = model.rows[&id_of(&text)].parents.get(&at).copied();
+                ensure!(1, found.is_none_or(|parent| model.live.contains(&parent)), "{text} dangles by {column}");
+                let is_detached = found.is_none() && own.is_some_and(|parent| model.have_left.contains(&parent));
+                ensure!(3, found == own || is_detached, "{text} should have {own:?} in {column}");
+            }
+        }
         Ok(())
+    }
+
+    /// A root has its file, unless it has left meanwhile. Once a job `is_finished`, none that left has.
+    pub fn check_files(&self, is_finished: bool) -> Checked {
+        for id in (1..=ROOTS.into()).filter(|_| self.is_by_policy && !self.has_failed_over) {
+            let file = std::fs::read_to_string(self.scene.world.path(&format!("files/{id}"))).ok();
+            ensure!(3, file.as_ref().is_none_or(|text| *text == id.to_string()), "the file of {id} has {file:?}");
+            ensure!(1, file.is_some() || self.model.have_left.contains(&id), "{id} has lost its file");
+            ensure!(2, file.is_none() || !is_finished || self.model.live.contains(&id), "the file of {id} was left");
+        }
+        Ok(())
+    }
+
+    /// Each row that has left is in the backend, as it last was.
+    pub fn check_backend(&self) -> Checked {
+        let mut backend = Client::Sqlite(rusqlite::Connection::open(self.scene.world.path(BACKEND)).unwrap());
+        let rows = backend.query(&self.model.schema.dump_query(self.model.schema.members()));
+        for text in self.model.rows.keys().filter(|id| !self.model.live.contains(id)).map(|id| self.model.text(*id)) {
+            ensure!(1, rows.contains(&text), "{text} is lost: the backend lacks it");
+        }
+        Ok(())
+    }
+
+    /// Every row is in the source, with its references and its file.
+    pub fn check_all_are_back(&mut self, ran: &Ran) -> Checked {
+        self.check_source(&Ids::new())?;
+        let missing = self.model.rows.keys().filter(|id| !self.model.live.contains(id));
+        let missing = Vec::from_iter(missing.map(|id| self.model.text(*id)));
+        ensure!(3, missing.is_empty(), "these did not come back: {missing:?} {}", ran.stdout);
+        // A conflict keeps a family's files in the store.
+        self.has_failed_over &= ran.exit != Some(0);
+        self.model.have_left.clear();
+        self.check_references()?;
+        self.check_files(false)
     }
 
     /// Each row that left is in the store, as it last was. Unless a batch is in doubt, it shows once.
@@ -69,6 +118,7 @@ impl Episode<'_> {
     pub fn check_finished(&mut self, ran: &Ran, going: &Ids) -> Checked {
         ensure!(2, matches!(ran.exit, Some(0 | 3)), "the job did not finish: {}{}", ran.stdout, ran.stderr);
         self.check_source(going)?;
+        self.check_files(true)?;
         let left = Vec::from_iter(going.intersection(&self.model.live).map(|id| self.model.text(*id)));
         ensure!(2, left.is_empty(), "due rows were left: {left:?} {}", ran.stdout);
         ensure!(6, ran.rows("deleted") == going.len() as u64, "{} rows went: {}", going.len(), ran.stdout);

@@ -11,8 +11,9 @@ use super::{Checked, Tally, ensure};
 use crate::support::{Engine, Ran, Running, Shelf, Volume, World, sealing_trigger};
 
 const STEPS: usize = 16;
-const IN_A_BATCH: [&str; 5] = ["after-select", "after-take", "after-check", "before-commit", "after-commit"];
-const IN_TIDYING: [&str; 4] = ["after-file-write", "after-reconcile", "after-join", "after-publish"];
+pub const BACKEND: &str = "backend.db";
+pub const IN_A_BATCH: [&str; 5] = ["after-select", "after-take", "after-check", "before-commit", "after-commit"];
+pub const IN_TIDYING: [&str; 4] = ["after-file-write", "after-reconcile", "after-join", "after-publish"];
 const IN_A_RESTORE: [&str; 2] = ["before-restore-commit", "after-restore-commit"];
 
 /// Where commands run.
@@ -26,10 +27,13 @@ pub struct Scene<'a> {
 }
 
 impl Scene<'_> {
-    pub fn start(&self, line: &str, failpoints: &str) -> Running {
+    fn url(&self) -> String {
         let (db, plain) = (&self.world.db, if self.rig.engine.is_mysql() { "?ssl-mode=DISABLED" } else { "" });
-        let url = if db.address.is_empty() { db.url() } else { db.url().replace(&db.address, &self.rig.front) + plain };
-        self.world.start(&line.replace("DB", &url), &format!("{failpoints};{}", self.sabotage))
+        if db.address.is_empty() { db.url() } else { db.url().replace(&db.address, &self.rig.front) + plain }
+    }
+
+    pub fn start(&self, line: &str, failpoints: &str) -> Running {
+        self.world.start(&line.replace("DB", &self.url()), &format!("{failpoints};{}", self.sabotage))
     }
 }
 
@@ -39,7 +43,11 @@ pub struct Episode<'a> {
     pub cutoff: u32,
     /// Whether a job may have left batches for the next one to settle.
     pub is_in_doubt: bool,
-    hold: Option<String>,
+    /// If so, each root owns a file.
+    pub is_by_policy: bool,
+    /// A failover can bring back a row whose file has gone to the store, and the reverse.
+    pub has_failed_over: bool,
+    pub hold: Option<String>,
     random: Rng,
     pub story: Vec<String>,
     tally: &'a mut Tally,
@@ -55,12 +63,26 @@ impl<'a> Episode<'a> {
         let mut world = World::around(rig.database(), &format!("{mode}{tables}; {}", model.sql())).archiving_to(shelf);
         let volume = (shelf == Shelf::Folder).then(|| world.store_on_a_small_volume());
         let (scene, story) = (Scene { rig, world, volume, sabotage }, vec![format!("{shelf:?} {mode}\n{tables}")]);
-        Self { scene, model, cutoff: 0, is_in_doubt: false, hold: None, random, story, tally }
+        let is_by_policy = random.u8(..3) == 0;
+        (1..=ROOTS).filter(|_| is_by_policy).for_each(|id| scene.world.put(&format!("files/{id}"), id.to_string()));
+        Self {
+            scene,
+            model,
+            cutoff: 0,
+            is_in_doubt: false,
+            is_by_policy,
+            has_failed_over: false,
+            hold: None,
+            random,
+            story,
+            tally,
+        }
     }
 
     pub fn play(&mut self) -> Checked {
         // From here on the store has every table.
-        self.succeed(&format!("copy DB t0 --where 'due < 9'{} --to store", self.model.schema.flags()))?;
+        let copy = self.line("copy", 9)?;
+        self.succeed(&copy)?;
         for _ in 0..STEPS {
             match self.random.u32(..20) {
                 _ if self.cutoff > ROOTS => self.restore()?,
@@ -78,8 +100,12 @@ impl<'a> Episode<'a> {
         self.restore()?;
         self.succeed("verify store")?;
         self.succeed("audit --verify")?;
-        match self.random.u32(..3) {
-            0 => self.purge(),
+        let fits_a_backend = !self.is_by_policy
+            && !self.model.schema.has_keyless_member()
+            && self.model.schema.detached().next().is_none();
+        match self.random.u32(..4) {
+            0 | 1 if fits_a_backend => self.through_a_backend(),
+            2 => self.purge(),
             _ => self.empty_the_store(),
         }
     }
@@ -91,7 +117,7 @@ impl<'a> Episode<'a> {
         ran
     }
 
-    fn succeed(&mut self, line: &str) -> Checked<Ran> {
+    pub fn succeed(&mut self, line: &str) -> Checked<Ran> {
         let ran = self.run(line);
         ensure!(2, ran.exit == Some(0), "{}{}", ran.stdout, ran.stderr);
         Ok(ran)
@@ -102,18 +128,43 @@ impl<'a> Episode<'a> {
     }
 
     /// A sweep that has some more rows due than the last.
-    fn sweep(&mut self, action: &str) -> String {
+    pub fn sweep(&mut self, action: &str) -> Checked<String> {
         self.cutoff += self.random.u32(4..14);
-        let (to, pace) = (if action == "purge" { "" } else { "--to store" }, self.pace());
-        format!("{action} DB t0 --where 'due < {}'{} {pace} {to}", self.cutoff, self.model.schema.flags())
+        self.line(action, self.cutoff)
     }
 
-    fn due_rows(&self) -> Ids {
+    fn line(&mut self, action: &str, cutoff: u32) -> Checked<String> {
+        if !self.is_by_policy {
+            let to = match action {
+                "purge" => String::new(),
+                "age" => format!("--backend {BACKEND}"),
+                _ => "--to store".to_owned(),
+            };
+            let pace = self.pace();
+            return Ok(format!(
+                "{action} DB t0 --where 'due < {cutoff}'{} {pace} {to}",
+                self.model.schema.flags(action)
+            ));
+        }
+        let to = if action == "purge" { "" } else { "to = '${TEST_STORE}'" };
+        let file = format!(
+            "[datasets.d]\ndatabase = '{}'\ntable = 't0'\ncontent = [{{ root = './files', path = '{{id}}' }}]\n{}\
+         [policies.p]\ndataset = 'd'\naction = '{action}'\nwhere = 'due < {cutoff}'\nbatch_size = {}\n{to}",
+            self.scene.url(),
+            self.model.schema.dataset_keys(),
+            self.random.u32(1..6)
+        );
+        self.scene.world.put("policies.toml", file);
+        self.story.push(format!("p is to {action} where due < {cutoff}"));
+        self.succeed("apply policies.toml").map(|_| "run p".to_owned())
+    }
+
+    pub fn due_rows(&self) -> Ids {
         self.model.families(&self.model.due_roots(self.cutoff))
     }
 
     /// Runs a command beside the application, mostly with a fault. `targets` are the rows that it may delete.
-    fn disturbed(&mut self, line: &str, steps: &[&str], targets: &Ids) -> Checked<Ran> {
+    pub fn disturbed(&mut self, line: &str, steps: &[&str], targets: &Ids) -> Checked<Ran> {
         let (mut random, line) = (self.random.fork(), format!("{line} --yes --json"));
         let fault = Some(Fault::random(&mut random, &self.scene)).filter(|_| random.u32(..8) > 0);
         let laggard = (fault == Some(Fault::Failover)).then(|| self.scene.rig.laggard(&self.scene.world.db));
@@ -140,6 +191,7 @@ impl<'a> Episode<'a> {
         self.scene.world.db.reconnect();
         if let Some(laggard) = laggard {
             self.scene.rig.fail_over(laggard, &mut self.scene.world.db);
+            self.has_failed_over = true;
             // Nothing tells a promoted MySQL replica from any other copy, so its user has to.
             if self.scene.rig.engine.is_mysql() {
                 self.succeed("copy DB t0 --where 'due < 0' --to store --adopt")?;
@@ -158,7 +210,7 @@ impl<'a> Episode<'a> {
             known.version = known.version.max(row.version);
             self.model.live.insert(id);
         }
-        self.check_source(&if targets.is_empty() { Ids::new() } else { self.due_rows() })?;
+        self.check_source(&if targets.is_empty() { Ids::new() } else { &self.due_rows() | targets })?;
         Ok(ran)
     }
 
@@ -167,14 +219,14 @@ impl<'a> Episode<'a> {
         self.check_store().map(|()| ran)
     }
 
-    fn finish(&mut self, line: &str) -> Checked {
+    pub fn finish(&mut self, line: &str) -> Checked {
         let (going, ran) = (self.model.going(self.cutoff), self.run(line));
         self.is_in_doubt = false;
         self.check_finished(&ran, &going)
     }
 
     fn move_(&mut self) -> Checked {
-        let line = self.sweep("move");
+        let line = self.sweep("move")?;
         self.faulted(&line, &[&IN_A_BATCH[..], &IN_A_BATCH, &IN_TIDYING, &["after-end"]].concat(), &self.due_rows())?;
         // Otherwise the next fault comes on top of this one.
         if self.random.bool() {
@@ -185,12 +237,12 @@ impl<'a> Episode<'a> {
     }
 
     fn copy(&mut self) -> Checked {
-        let line = self.sweep("copy");
+        let line = self.sweep("copy")?;
         self.faulted(&line, &IN_TIDYING, &Ids::new()).map(drop)
     }
 
     fn delete_source(&mut self) -> Checked {
-        let copy = self.sweep("copy");
+        let copy = self.sweep("copy")?;
         if self.succeed(&copy)?.rows("archived") == 0 {
             return Ok(());
         }
@@ -213,10 +265,7 @@ impl<'a> Episode<'a> {
         // A root that the application changed while it was in both places is a conflict.
         let ran = self.run(line);
         ensure!(2, matches!(ran.exit, Some(0 | 3)), "{}{}", ran.stdout, ran.stderr);
-        self.check_source(&Ids::new())?;
-        let missing = self.model.rows.keys().filter(|id| !self.model.live.contains(id));
-        let missing = Vec::from_iter(missing.map(|id| self.model.text(*id)));
-        ensure!(3, missing.is_empty(), "these did not come back: {missing:?} {}", ran.stdout);
+        self.check_all_are_back(&ran)?;
         self.cutoff = 0;
         Ok(())
     }
@@ -228,7 +277,7 @@ impl<'a> Episode<'a> {
     }
 
     fn refusal(&mut self) -> Checked {
-        let (engine, line) = (self.scene.rig.engine, self.sweep("move"));
+        let (engine, line) = (self.scene.rig.engine, self.sweep("move")?);
         self.scene.world.db.execute(&sealing_trigger(engine, "t0", "old.id < 0").0);
         self.expect_refusal(&line)?;
         let is_postgres = engine != Engine::Sqlite && !engine.is_mysql();
@@ -236,7 +285,7 @@ impl<'a> Episode<'a> {
         Ok(())
     }
 
-    fn place_or_release_a_hold(&mut self) -> Checked {
+    pub fn place_or_release_a_hold(&mut self) -> Checked {
         // An ordinary role may not change a database's holds.
         let owner = self.scene.world.db.url().replace(&format!("{}@", self.scene.world.db.name), "postgres@");
         if let Some(hold) = self.hold.take() {
@@ -248,43 +297,5 @@ impl<'a> Episode<'a> {
         let placed = self.succeed(&format!("hold add {owner} t0 --where 'id = {root}' --reason torture"))?;
         (self.hold, self.model.held) = (placed.json()["id"].as_str().map(str::to_owned), Some(root));
         Ok(())
-    }
-
-    fn purge(&mut self) -> Checked {
-        for _ in 0..3 {
-            let line = self.sweep("purge");
-            self.disturbed(&line, &IN_A_BATCH, &self.due_rows())?;
-            self.finish(&line)?;
-        }
-        Ok(())
-    }
-
-    /// Erases one root, and then expires everything.
-    fn empty_the_store(&mut self) -> Checked {
-        let line = self.sweep("move");
-        self.finish(&line)?;
-        if self.hold.is_some() {
-            self.place_or_release_a_hold()?;
-        }
-        let before = self.archived()?;
-        let Some(&root) = before.keys().find(|id| self.model.rows[id].table == 0) else { return Ok(()) };
-        let relations = self.model.schema.flags_for_erasure();
-        let erase = format!("erase store t0 --where \"{}\"{relations}", self.model.schema.key_condition(0, root));
-        self.disturbed(&erase, &[&IN_TIDYING[..], &["before-erasure", "after-erasure"]].concat(), &Ids::new())?;
-        self.succeed(&erase)?;
-        let (after, live) =
-            (self.archived()?, std::mem::replace(&mut self.model.live, before.keys().copied().collect()));
-        let (erased, expected) =
-            (before.into_keys().filter(|id| !after.contains_key(id)), self.model.families(&Ids::from([root])));
-        let erased = Ids::from_iter(erased);
-        ensure!(1, erased == expected, "{erased:?} were erased, not {expected:?}");
-        self.model.live = live;
-
-        let expire = "expire store --before 2999-01-01";
-        self.disturbed(expire, &[&IN_TIDYING[..], &["before-expiry", "after-expiry"]].concat(), &Ids::new())?;
-        self.succeed(expire)?;
-        let left = self.archived()?;
-        ensure!(2, left.is_empty(), "these did not expire: {left:?}");
-        self.succeed("verify store").map(drop)
     }
 }

@@ -2,6 +2,7 @@
 
 mod application;
 mod checks;
+mod endings;
 mod episode;
 mod faults;
 mod model;

@@ -27,6 +27,8 @@ pub struct Model {
     /// Those in the source, when it was last checked.
     pub live: Ids,
     pub held: Option<u64>,
+    /// Those that have left since the last restore that finished.
+    pub have_left: Ids,
 }
 
 impl Model {
@@ -45,7 +47,7 @@ impl Model {
             }
             rows.insert(id, Row { table, due: random.u32(..ROOTS), version: 0, parents });
         }
-        Self { schema, live: rows.keys().copied().collect(), rows, held: None }
+        Self { schema, live: rows.keys().copied().collect(), rows, held: None, have_left: Ids::new() }
     }
 
     fn references(&self, row: &Row) -> Vec<(String, String)> {
@@ -58,8 +60,13 @@ impl Model {
         row.parents.iter().flat_map(of).collect()
     }
 
+    /// The parents that a row can't be without, by relation.
+    pub fn needs(&self, id: u64) -> impl Iterator<Item = (usize, u64)> {
+        self.rows[&id].parents.clone().into_iter().filter(|(at, _)| self.schema.relations[*at].role != Role::Detach)
+    }
+
     pub fn text(&self, id: u64) -> String {
-        let row = &self.rows[&id];
+        let row = &Row { parents: self.needs(id).collect(), ..self.rows[&id] };
         let references: String = self.references(row).iter().map(|(_, value)| format!(" {value}")).collect();
         format!("{id} {} k{id} {} {}{references}", id % 3, row.due, row.version)
     }
@@ -109,7 +116,7 @@ impl Model {
         let mut roots = self.due_roots(cutoff);
         loop {
             let (going, before) = (self.families(&roots), roots.len());
-            let needed = self.live.difference(&going).flat_map(|id| self.rows[id].parents.values().copied());
+            let needed = self.live.difference(&going).flat_map(|id| self.needs(*id).map(|(_, parent)| parent));
             let needed: Ids = needed.chain(self.held).collect();
             roots.retain(|&root| self.families(&Ids::from([root])).is_disjoint(&needed));
             if roots.len() == before {

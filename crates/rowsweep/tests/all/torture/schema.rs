@@ -16,6 +16,7 @@ pub enum Key {
 pub enum Role {
     With,
     Keep,
+    Detach,
     /// No flag names it, so it holds families back.
     Unnamed,
 }
@@ -67,21 +68,25 @@ impl Schema {
         let relations = Vec::from_iter(ends.into_iter().enumerate().map(|(at, (child, parent))| {
             let role = match child {
                 0 => Role::Unnamed,
-                _ if child == members => [Role::Keep, Role::Unnamed][random.usize(..2)],
+                _ if child == members => [Role::Keep, Role::Unnamed, Role::Detach][random.usize(..3)],
                 _ if at < tree || random.bool() => Role::With,
                 _ => Role::Unnamed,
             };
             let mut actions = vec![Some("RESTRICT"), Some("NO ACTION"), Some("SET NULL")];
             actions.extend((!engine.is_mysql()).then_some(Some("SET DEFAULT")));
             // A cascade is followed unasked, except into the root table.
-            actions.extend(if role != Role::Unnamed || child == 0 { &[Some("CASCADE"); 3][..] } else { &[] });
-            actions.extend((role != Role::Unnamed).then_some(None));
+            let is_always_named = matches!(role, Role::With | Role::Keep);
+            actions.extend(if is_always_named || child == 0 { &[Some("CASCADE"); 3][..] } else { &[] });
+            actions.extend(is_always_named.then_some(None));
             let on_delete = actions[random.usize(..actions.len())];
             Relation { child, parent, on_delete, role, is_indexed: random.u8(..4) > 0 }
         }));
         let keys = (0..=members).map(|table| {
-            let needs_key =
-                table == 0 || engine.is_mysql() || relations.iter().any(|relation| relation.parent == table);
+            let needs_key = table == 0
+                || engine.is_mysql()
+                || relations.iter().any(|relation| {
+                    relation.parent == table || relation.child == table && relation.role == Role::Detach
+                });
             [Key::Number, Key::Text, Key::Composite, Key::Missing][random.usize(..if needs_key { 3 } else { 4 })]
         });
         Self { keys: keys.collect(), relations }
@@ -130,32 +135,55 @@ impl Schema {
         [tables, afterwards].concat().join(";\n")
     }
 
-    fn flags_by(&self, name: impl Fn(&Relation) -> Option<&'static str>) -> String {
-        let flag = |(at, relation): (usize, &Relation)| {
+    /// Each relation that gets a name, after that name.
+    fn named(&self, name: impl Fn(&Relation) -> Option<&'static str>) -> Vec<(&'static str, String)> {
+        let named = |(at, relation): (usize, &Relation)| {
             let (child, columns) = (relation.child, self.columns_of(at).join(", "));
-            Some(format!(" --{} 't{child}({columns})={}'", name(relation)?, self.parent_of(relation)))
+            Some((name(relation)?, format!("'t{child}({columns})={}'", self.parent_of(relation))))
         };
-        self.relations.iter().enumerate().filter_map(flag).collect()
+        self.relations.iter().enumerate().filter_map(named).collect()
     }
 
-    pub fn flags(&self) -> String {
-        self.flags_by(|relation| match relation.role {
+    fn named_for(&self, action: &str) -> Vec<(&'static str, String)> {
+        self.named(|relation| match relation.role {
             Role::With if relation.on_delete != Some("CASCADE") => Some("with"),
             Role::Keep => Some("keep"),
+            Role::Detach if ["move", "purge"].contains(&action) => Some("detach"),
             _ => None,
         })
+    }
+
+    pub fn flags(&self, action: &str) -> String {
+        as_flags(self.named_for(action))
+    }
+
+    /// The same, as a dataset's keys.
+    pub fn dataset_keys(&self) -> String {
+        let key = |key| {
+            let relations =
+                self.named_for("move").into_iter().filter(|(name, _)| *name == key).map(|(_, relation)| relation);
+            format!("{key} = [{}]\n", Vec::from_iter(relations).join(", "))
+        };
+        ["with", "keep", "detach"].map(key).concat()
     }
 
     /// `erase` asks about each nullable relation.
     pub fn flags_for_erasure(&self) -> String {
         let name = |relation: &Relation| if relation.role == Role::With { "with" } else { "keep" };
-        self.flags_by(|relation| self.members().contains(&relation.child).then(|| name(relation)))
+        as_flags(self.named(|relation| self.members().contains(&relation.child).then(|| name(relation))))
     }
 
-    /// Gives each row of these tables as `Model::text` does, in any engine's SQL.
+    pub fn detached(&self) -> impl Iterator<Item = (usize, &Relation)> {
+        self.relations.iter().enumerate().filter(|(_, relation)| relation.role == Role::Detach)
+    }
+
+    /// Gives each row of these tables as `Model::text` does, in any engine's SQL. That leaves out what may be detached.
     pub fn dump_query(&self, tables: impl Iterator<Item = usize>) -> String {
         let of = |table| {
-            let references = self.relations_from(table).flat_map(|(at, _)| self.columns_of(at));
+            let references = self
+                .relations_from(table)
+                .filter(|(_, relation)| relation.role != Role::Detach)
+                .flat_map(|(at, _)| self.columns_of(at));
             let columns = ["id", "part", "name", "due", "version"].map(str::to_owned).into_iter().chain(references);
             format!("SELECT concat_ws(' ', {}) FROM t{table}", Vec::from_iter(columns).join(", "))
         };
@@ -170,4 +198,8 @@ impl Schema {
     pub fn has_keyless_member(&self) -> bool {
         self.members().any(|table| self.keys[table] == Key::Missing)
     }
+}
+
+fn as_flags(named: Vec<(&str, String)>) -> String {
+    named.iter().map(|(name, relation)| format!(" --{name} {relation}")).collect()
 }

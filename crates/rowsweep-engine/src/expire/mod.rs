@@ -1,19 +1,20 @@
 //! Removes whole families from a store, with their earlier versions and their files.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+mod search;
+
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use rowsweep_core::{
-    Action, Cause, Error, ErrorKind, ExpireScope, ExpireSpec, Note, Relation, Result, RowCounts, Rule, RuleSpec,
-    Schema, TableName,
+    Cause, Error, ErrorKind, ExpireScope, ExpireSpec, Note, Result, RowCounts, Rule, RuleSpec, TableName,
 };
-use rowsweep_store::{Marked, RowFilter, RowSet, State, Store, Stored, Subset};
+use rowsweep_store::{Marked, RowFilter, RowSet, State, Store, Stored};
 
+use self::search::{Due, Search};
+use crate::audit::Intents;
 use crate::hold::archived::Protected;
-use crate::keeper::Intents;
-use crate::lineage::{Kinship, Side, Tie};
 use crate::pick::pick;
 use crate::relatives::narrowed;
 use crate::{Context, Control, Deleting, Tally, relatives};
@@ -27,12 +28,6 @@ pub struct Expiry {
     held: Protected,
     /// The due roots that a job is still at work on.
     busy: BTreeMap<TableName, u64>,
-}
-
-/// Which roots are due: those of old batches, those that a rule on their columns picks, or those that are both.
-struct Due {
-    archived_before: Option<Timestamp>,
-    picked: Option<Subset>,
 }
 
 pub fn plan_expiry(spec: &ExpireSpec, store: &Arc<Store>, filter: RowFilter, control: &Control) -> Result<Expiry> {
@@ -51,7 +46,7 @@ pub fn plan_expiry(spec: &ExpireSpec, store: &Arc<Store>, filter: RowFilter, con
         }
         found => found.map_err(|error| error.context(format!("the store {}", store.label())))?,
     };
-    let root_of = |batch: u64| &state.shapes[state.family_of(batch).shapes[0]].table;
+    let root_of = |batch: u64| state.root_table(batch);
     let is_meant = |batch: u64| {
         let run = state.run_of(batch);
         table.is_none_or(|table| [&run.root, root_of(batch)].contains(&&table.name))
@@ -93,126 +88,6 @@ pub fn plan_expiry(spec: &ExpireSpec, store: &Arc<Store>, filter: RowFilter, con
     let (removal, busy) = (search.removal, search.busy);
     let mut expiry = Expiry { state, description, removal, held: Protected::default(), busy };
     expiry.heed_holds(store, filter, control).map(|()| expiry)
-}
-
-struct Search<'a> {
-    store: &'a Store,
-    state: &'a State,
-    schema: &'a Schema,
-    control: &'a Control,
-    removal: Marked,
-    busy: BTreeMap<TableName, u64>,
-}
-
-fn flags<'a>(pieces: &'a [Stored], flag: impl Fn(&Stored, usize) -> bool + Copy + 'a) -> Vec<bool> {
-    pieces.iter().flat_map(|stored| (0..stored.piece.rows).map(move |row| flag(stored, row))).collect()
-}
-
-impl Search<'_> {
-    fn is_root(&self, stored: &Stored) -> bool {
-        stored.file.shape == self.state.family_of(stored.piece.batch).shapes[0]
-    }
-
-    /// Whether some of a batch's rows may have given way, and left earlier versions or lone children behind.
-    fn may_have_remains(&self, batch: u64) -> bool {
-        let own = &self.state.batches[&batch];
-        own.undone || own.restored || self.state.run_of(batch).action == Action::Copy
-    }
-
-    fn run(&mut self, sets: Vec<Vec<Stored>>, due: &Due) -> Result<()> {
-        let has_remains = due.picked.is_some() && sets.iter().any(|set| self.may_have_remains(set[0].piece.batch));
-        // The hashes that removed rows were known by.
-        let mut removed = HashSet::new();
-        // Later sets come first, since remains lie before the rows that they gave way to.
-        for set in sets.iter().rev() {
-            self.control.check()?;
-            let is_old = |stored: &Stored| {
-                due.archived_before.is_none_or(|cutoff| self.state.batches[&stored.piece.batch].at < cutoff)
-            };
-            let picked = |stored: &Stored| {
-                due.picked.as_ref().map(|picked| {
-                    picked.get(&stored.piece.id()).filter(|_| self.is_root(stored) && !stored.file.hidden)
-                })
-            };
-            let may_be_due =
-                set.iter().any(|stored| is_old(stored) && picked(stored).is_none_or(|rows| rows.is_some()));
-            let may_follow = !removed.is_empty() && self.may_have_remains(set[0].piece.batch);
-            if !may_be_due && !may_follow {
-                continue;
-            }
-            let mut going = flags(set, |stored, row| {
-                is_old(stored) && picked(stored).is_none_or(|rows| rows.is_some_and(|rows| rows.contains(row)))
-            });
-            let is_root = flags(set, |stored, _| self.is_root(stored));
-            if set.iter().any(|stored| self.state.is_busy(stored.piece.batch)) {
-                let table = &self.state.shapes[self.state.family_of(set[0].piece.batch).shapes[0]].table;
-                *self.busy.entry(table.clone()).or_default() +=
-                    going.iter().zip(&is_root).filter(|(going, is_root)| **going && **is_root).count() as u64;
-                continue;
-            }
-            if going.contains(&false) || has_remains {
-                self.follow_families(set, &mut going, &is_root, has_remains.then_some(&mut removed))?;
-            }
-            let mut rest = &going[..];
-            for stored in set {
-                let rows = RowSet::from_flags(rest.split_off(..stored.piece.rows).unwrap_or_default().iter().copied());
-                self.removal.extend((!rows.is_empty()).then(|| (stored.place(), rows)));
-            }
-        }
-        Ok(())
-    }
-
-    /// Adds the rest of the going rows' families, but for the rows that a staying family shares.
-    fn follow_families(
-        &self,
-        set: &[Stored],
-        going: &mut [bool],
-        is_root: &[bool],
-        removed: Option<&mut HashSet<u128>>,
-    ) -> Result<()> {
-        let tie = |relation: &Relation| {
-            let parent_columns = self.schema.table(&relation.parent)?.columns_named(&relation.parent_columns);
-            Some(Tie { relation: relation.clone(), parent_columns })
-        };
-        let ties: Vec<Tie> = self.state.family_of(set[0].piece.batch).followed.iter().filter_map(tie).collect();
-        let (mut kinship, mut root_keys, mut start) = (Kinship::new(&ties), Vec::new(), 0);
-        for stored in set {
-            let rows = self.store.read(*stored)?;
-            kinship.add(&stored.shape.table, &stored.shape.columns, &rows);
-            if removed.is_some() && self.is_root(stored) && !stored.shape.key.is_empty() {
-                root_keys.extend(
-                    rows.hashes(&stored.shape.key)
-                        .into_iter()
-                        .zip(start..)
-                        .map(|(hash, row)| (hash, row, stored.file.hidden)),
-                );
-            }
-            start += rows.len();
-        }
-        let side = |side: Side| {
-            (0..ties.len())
-                .flat_map(|tie| kinship.side(tie, side))
-                .map(|&(hash, row)| (hash, row as usize))
-                .collect::<Vec<_>>()
-        };
-        if let Some(removed) = removed.as_deref() {
-            let parents: HashSet<u128> = side(Side::Parent).into_iter().map(|(hash, _)| hash).collect();
-            let lone = side(Side::Child).into_iter().filter(|(hash, row)| !parents.contains(hash) && !is_root[*row]);
-            let hidden = root_keys.iter().filter(|(.., is_hidden)| *is_hidden).map(|&(hash, row, _)| (hash, row));
-            lone.chain(hidden).filter(|(hash, _)| removed.contains(hash)).for_each(|(_, row)| going[row] = true);
-        }
-        let children = kinship.lineage(Side::Child, |_| true);
-        children.close(going);
-        let mut staying: Vec<bool> = is_root.iter().zip(&*going).map(|(&is_root, &going)| is_root && !going).collect();
-        children.close(&mut staying);
-        going.iter_mut().zip(staying).for_each(|(going, staying)| *going &= !staying);
-        if let Some(removed) = removed {
-            let known_by =
-                side(Side::Parent).into_iter().chain(root_keys.into_iter().map(|(hash, row, _)| (hash, row)));
-            removed.extend(known_by.filter(|&(_, row)| going[row]).map(|(hash, _)| hash));
-        }
-        Ok(())
-    }
 }
 
 impl Expiry {
@@ -260,12 +135,7 @@ impl Expiry {
                 ),
             ));
         }
-        for stored in self
-            .state
-            .pieces()
-            .iter()
-            .filter(|stored| stored.file.shape == self.state.family_of(stored.piece.batch).shapes[0])
-        {
+        for stored in self.state.pieces().iter().filter(|stored| self.state.is_root(stored)) {
             let roots = self.held.rows.get(&stored.place()).map_or(0, RowSet::len);
             tally.stay(&stored.shape.table, Cause::Held, self.held.why(), roots as u64);
         }
@@ -285,7 +155,7 @@ impl Expiry {
         let mut remove = || {
             for (&batch, pieces) in &by_batch {
                 control.check()?;
-                let shape = self.state.family_of(batch).shapes[0];
+                let shape = self.state.root_shape(batch);
                 let roots = || pieces.iter().filter(|(stored, _)| stored.file.shape == shape && !stored.file.hidden);
                 let keyed = roots().filter(|(stored, _)| !stored.shape.key.is_empty());
                 let keys = keyed.map(|(stored, rows)| {
