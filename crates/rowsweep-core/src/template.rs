@@ -201,6 +201,10 @@ impl Owned {
         }
     }
 
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(String::as_str)
+    }
+
     /// Whether a file is one of them, or lies in one.
     pub fn covers(&self, whole_name: &str) -> bool {
         ancestry(whole_name).any(|name| self.0.contains(name))

@@ -1,6 +1,6 @@
 //! The archive of one database: a numbered log that is the truth, over a [`Medium`] that holds it and the rows.
 //!
-//! `docs/store.md` describes the format.
+//! `docs/format.md` describes the format.
 
 mod coherence;
 mod commits;

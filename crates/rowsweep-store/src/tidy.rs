@@ -123,7 +123,8 @@ impl Store {
         let Some(&newest) = state.batches.keys().next_back().filter(|&&newest| newest > state.reconciled) else {
             return Ok(());
         };
-        let yielded = self.yielded(&state)?;
+        let mut yielded = self.yielded(&state)?;
+        self.spare_stranded(&state, &mut yielded)?;
         let affected =
             |file: &&DataFile| !file.hidden && file.pieces.iter().any(|piece| yielded.contains_key(&piece.id()));
         let inputs: Vec<&DataFile> = state.files.values().filter(affected).collect();

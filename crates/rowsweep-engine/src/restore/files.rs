@@ -1,6 +1,6 @@
 //! Brings back the files of the rows that are in the target.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -52,16 +52,24 @@ impl Restore<'_> {
     /// Files that are there already, unchanged, are left alone, so it can be repeated.
     pub(super) fn restore_files(&self, batch: &Pending) -> Result<()> {
         let mut reader = ContentReader::new(self.store, self.state);
-        let records = reader.files_of(batch.id)?;
+        let own = reader.files_of(batch.id)?;
+        let is_earlier = |id: u64| id < batch.id && self.state.root_table(id) == self.state.root_table(batch.id);
+        let stranded = Vec::from_iter(self.stranded.iter().filter(|(id, _)| is_earlier(*id)));
+        let batches = BTreeSet::from_iter(stranded.iter().map(|(id, _)| *id).chain([batch.id]));
+        let mut contents = Vec::from_iter(batches.into_iter().map(|id| &self.state.run_of(id).content));
+        contents.dedup();
+        let mut names = HashSet::new();
+        let mut records = Vec::from_iter(own.iter().chain(stranded.iter().map(|(_, record)| record)));
+        records.retain(|record| names.insert(record.whole_name()));
         let (root_shape, mut owned) = (self.state.root_shape(batch.id), Owned::default());
         for (stored, (_, restored)) in batch.pieces.iter().zip(batch.rows_in_target()) {
             if records.is_empty() || stored.file.shape != root_shape {
                 continue;
             }
             let rows = self.store.read(*stored)?;
-            restored
-                .iter()
-                .for_each(|row| owned.add(&self.state.run_of(batch.id).content, &stored.shape.columns, &rows, row));
+            for content in &contents {
+                restored.iter().for_each(|row| owned.add(content, &stored.shape.columns, &rows, row));
+            }
         }
         for record in records.iter().filter(|record| owned.covers(&record.whole_name())) {
             self.control.check()?;

@@ -21,6 +21,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use rowsweep_core::{Error, Note, RestoreSpec, Result, RowCounts, Rule, Schema};
 use rowsweep_db::Database;
+use rowsweep_store::content::FileRecord;
 use rowsweep_store::{RowFilter, State, Store, Stored, Subset};
 
 use self::batch::Verdict;
@@ -57,6 +58,8 @@ struct Restore<'a> {
     strangers: Mutex<HashSet<u128>>,
     overwritten: AtomicU64,
     places: Places,
+    /// The files that only earlier versions of rows have, after their batches.
+    stranded: Vec<(u64, FileRecord)>,
 }
 
 pub fn restore(restoration: &Restoration, control: &Control, tally: &Tally) -> Result<()> {
@@ -130,8 +133,20 @@ impl Restoration<'_> {
         let target = Target::new(database, &schema, &state, &pieces, spec)?;
         target.check_values(&mut connection, store, &pieces, &chosen)?;
         let (strangers, overwritten, places) = Default::default();
-        let restore =
-            Restore { database, store, state: &state, target, spec, control, tally, strangers, overwritten, places };
+        let stranded = store.stranded_files(&state)?;
+        let restore = Restore {
+            database,
+            store,
+            state: &state,
+            target,
+            spec,
+            control,
+            tally,
+            strangers,
+            overwritten,
+            places,
+            stranded,
+        };
         let mut batches = restore.pending(&mut connection, &pieces, &chosen, into_source)?;
         if dry_run {
             let as_attempted = |rows| RowCounts { attempted: rows, ..RowCounts::default() };

@@ -8,6 +8,7 @@ mod folder;
 mod reader;
 mod records;
 mod root;
+mod stranded;
 mod writer;
 
 pub use self::reader::ContentReader;

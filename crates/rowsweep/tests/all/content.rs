@@ -304,3 +304,19 @@ fn workers_restore_a_file_that_all_their_rows_name_once() {
     assert_eq!(world.restore().exits(0).files("restored"), 9);
     assert!(world.tree("results") == before);
 }
+
+#[test]
+fn a_row_that_came_back_without_its_files_does_not_cost_the_store_them() {
+    for second_move in ["run p --yes", "move DB transfer --where 'id < 5' --to store --yes"] {
+        let world = World::of_transfers(Engine::Sqlite);
+        let before = world.tree("repository");
+        world.apply_one(CONTENT, MOVE);
+        world.run_policy("p").exits(0);
+        world.start("restore store --to DB", "after-restore-commit=panic").wait().was_killed();
+        assert_eq!((world.db.count("transfer"), world.folders().as_str()), (7, "5 6 7"));
+        world.run(second_move).exits(0);
+        world.run("verify store").exits(0);
+        world.restore().exits(0);
+        assert_eq!(world.tree("repository"), before);
+    }
+}

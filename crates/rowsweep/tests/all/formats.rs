@@ -5,7 +5,7 @@ use std::process::Command;
 use xtask::tools::run;
 
 use crate::readers::assert_readers_see;
-use crate::support::{Engine, World};
+use crate::support::{Engine, Running, World, setting};
 
 #[test]
 fn format_1_opens_whole() {
@@ -23,6 +23,11 @@ fn format_1_opens_whole() {
     assert_eq!(["rows", "copies", "hidden"].map(|count| world.shown("orders", count)), [6, 2, 1]);
     assert_eq!(world.archived("SELECT id, coupon FROM orders WHERE id > 4 ORDER BY id"), ["5,", "6,SPRING", "7,"]);
     assert_readers_see(&world, "orders", &["id"], &["1", "2", "4", "5", "6", "7"]);
+
+    let mut reader = Command::new(setting("ROWSWEEP_TEST_PYTHON"));
+    reader.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/all/read_store.py")).arg(world.path("store")).arg("items");
+    let by_the_manual = Running::start(&mut reader).wait().exits(0).says(r#"{"line": 2, "order_id": 1, "qty": "two"}"#);
+    assert_eq!(by_the_manual.stdout.lines().count() as u64, world.shown("items", "rows"));
 
     world.db.execute(&std::fs::read_to_string(world.path("archived.sql")).unwrap());
     let archived = world.db.dump();
