@@ -5,7 +5,7 @@ use std::io::{BufWriter, Read, Seek, Write};
 
 use rowsweep_core::Result;
 
-const RECORDS_IN_MEMORY: u64 = 500_000;
+const RECORDS_IN_MEMORY: u64 = 200_000;
 const MOST_FILES: u64 = 512;
 const RECORD_BYTES: usize = 40;
 

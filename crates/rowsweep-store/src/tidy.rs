@@ -29,15 +29,14 @@ impl Store {
     pub fn remove_rows(&self, state: &State, removal: &Marked, holds: &BTreeSet<String>) -> Result<()> {
         let paths: BTreeSet<&String> = removal.keys().map(|(path, _)| path).collect();
         let inputs: Vec<&DataFile> = paths.into_iter().map(|path| &state.files[path]).collect();
-        // One at a time, since the search that came before has its memory still.
-        let added = inputs.iter().map(|file| {
+        let added = parallel::map(JOINS_AT_ONCE, &inputs, |file| {
             let rest = state.pieces_in(file).filter_map(|stored| match removal.get(&stored.place()) {
                 Some(gone) => self.part_of(stored, |row| !gone.contains(row)),
                 None => Some(Ok(Content::Stored(stored))),
             });
             self.write_file(state, file.shape, if file.hidden { "hidden" } else { "tables" }, rest)
-        });
-        let added: Vec<DataFile> = added.filter_map(Result::transpose).collect::<Result<_>>()?;
+        })?;
+        let added: Vec<DataFile> = added.into_iter().flatten().collect();
         self.log_rewrite(&added, |now| {
             if now.holds.is_subset(holds) { rewritten((state, now), &inputs, &added, None) } else { Err(superseded()) }
         })

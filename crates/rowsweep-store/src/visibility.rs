@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use parking_lot::Mutex;
 use rowsweep_core::{Action, Result};
 
-use crate::{Grouper, PieceId, Record, RowSet, Shape, State, Store, Stored, Subset};
+use crate::{Grouper, PieceId, Record, RowSet, Shape, State, Store, Stored, Subset, parallel};
 
 /// The rows of a piece that have given way to later ones.
 #[derive(Debug, Clone, Default)]
@@ -85,23 +86,25 @@ impl Store {
         let copies_shape: &Shape = &state.shapes[shape];
         let (key_names, data_names) =
             (copies_shape.names(&copies_shape.key), copies_shape.names(&copies_shape.data_columns()));
-        let mut grouper = Grouper::new(involved.iter().map(|stored| stored.piece.rows as u64).sum())?;
-        for (source, stored) in involved.iter().enumerate() {
+        let grouper = Mutex::new(Grouper::new(involved.iter().map(|stored| stored.piece.rows as u64).sum())?);
+        parallel::for_each(parallel::threads(), involved.iter().enumerate(), |(source, stored)| {
             let rows = self.read(*stored)?;
             let key = stored.shape.positions(&key_names).unwrap_or_default();
             // A later row that lacks one of the copy's columns can't repeat it.
             let contents =
                 stored.shape.positions(&data_names).map_or_else(|| vec![0; rows.len()], |data| rows.hashes(&data));
-            for (row, (key_hash, content)) in rows.hashes(&key).into_iter().zip(contents).enumerate() {
+            let (key_hashes, mut grouper) = (rows.hashes(&key), grouper.lock());
+            for (row, (key_hash, content)) in key_hashes.into_iter().zip(contents).enumerate() {
                 let group =
                     if key.is_empty() || rows.has_null(row, &key) { content & !KEYED } else { key_hash | KEYED };
                 grouper.push(Record { group, source: source as u32, row: row as u32, content })?;
             }
-        }
+            Ok(())
+        })?;
         let generations: Vec<u64> = involved.iter().map(|stored| generation(state, stored)).collect();
         // For each row, nothing, or whether the row that it gives way to repeats it.
         let mut fates: HashMap<usize, Vec<Option<bool>>> = HashMap::new();
-        grouper.for_each_group(|records| {
+        grouper.into_inner().for_each_group(|records| {
             if records.len() < 2 {
                 return;
             }

@@ -89,7 +89,8 @@ impl Shape {
         )
     }
 
-    fn into_archive_tables(self, url: &str) -> Result<()> {
+    /// Has `take` run the DELETE of each table of each batch, children first.
+    fn by_hand(self, url: &str, take: impl Fn(&mut Client, Vec<(String, String)>) -> Result<()>) -> Result<()> {
         let mut client = Client::connect(url, NoTls)?;
         let keys = client.query(&format!("SELECT id::text FROM t0 WHERE {DUE} ORDER BY t0.id"), &[])?;
         keys.chunks(PEER_BATCH).try_for_each(|batch| {
@@ -100,11 +101,29 @@ impl Shape {
                     format!("IN (SELECT id FROM t{above} WHERE parent {parents})")
                 });
                 let column = if level == 0 { "id" } else { "parent" };
-                into_archive_table(&format!("t{level}"), format!("DELETE FROM t{level} WHERE {column} {parents}")) + ";"
+                (format!("t{level}"), format!("DELETE FROM t{level} WHERE {column} {parents}"))
             };
-            Ok(client.batch_execute(&String::from_iter((0..self.levels).rev().map(statement)))?)
+            take(&mut client, (0..self.levels).rev().map(statement).collect())
         })
     }
+}
+
+fn into_archive_tables(client: &mut Client, deletes: Vec<(String, String)>) -> Result<()> {
+    Ok(client.batch_execute(&String::from_iter(
+        deletes.into_iter().map(|(table, delete)| into_archive_table(&table, delete) + ";"),
+    ))?)
+}
+
+/// The server's share of any way to take rows out of it.
+fn to_nowhere(client: &mut Client, deletes: Vec<(String, String)>) -> Result<()> {
+    let mut transaction = client.transaction()?;
+    for (_, delete) in deletes {
+        std::io::copy(
+            &mut transaction.copy_out(&format!("COPY ({delete} RETURNING *) TO STDOUT (FORMAT binary)"))?,
+            &mut std::io::sink(),
+        )?;
+    }
+    Ok(transaction.commit()?)
 }
 
 pub fn run(options: &Options, bin: &Path) -> Result<()> {
@@ -128,7 +147,8 @@ pub fn run(options: &Options, bin: &Path) -> Result<()> {
         let rule = ["move", &url, "t0", "--before", "2020-01-01", "--by", "created", "--with-all", "--to", &store];
         let contestants = vec![
             contestant("rowsweep move", None, || timed(rowsweep(&rule))),
-            contestant("archive table", Some(1.5), || Lap::of(|| shape.into_archive_tables(&url))),
+            contestant("archive table", Some(1.5), || Lap::of(|| shape.by_hand(&url, into_archive_tables))),
+            contestant("DELETE, with the rows sent to nowhere", None, || Lap::of(|| shape.by_hand(&url, to_nowhere))),
         ];
         let count_rows = || Ok(server.connect("work")?.query_one("SELECT count(*) FROM t0", &[])?.get(0));
         let rows = due as u64 * (0..shape.levels).map(|level| shape.fan_out.pow(level)).sum::<u64>();

@@ -178,17 +178,25 @@ pub(crate) fn is_sound(footer: &ParquetMetaData, place: usize, field: usize, byt
     hashes.and_then(|hashes| hashes.get(start..start + HASH_DIGITS)) == Some(&column_hash(bytes))
 }
 
-/// A whole file of these row groups, which have one shape. Each is dropped once it is in.
-pub(crate) fn join(groups: Vec<Group>) -> Result<Bytes> {
-    let schema =
-        groups.first().ok_or_else(|| general("a file needs a row group"))?.metadata().schema_descr().root_schema_ptr();
-    let properties =
-        WriterProperties::builder().set_offset_index_disabled(true).set_statistics_enabled(EnabledStatistics::Chunk);
-    let mut file = Vec::with_capacity(groups.iter().map(|group| group.bytes.len() + (8 << 10)).sum());
-    let mut writer = SerializedFileWriter::new(&mut file, schema, Arc::new(properties.build()))?;
-    let mut hashes = String::new();
-    for group in groups {
-        let (mut joined, source) = (writer.next_row_group()?, group.columns());
+/// Makes a whole file of row groups that have one shape.
+pub(crate) struct Joiner {
+    writer: SerializedFileWriter<Vec<u8>>,
+    hashes: String,
+}
+
+impl Joiner {
+    /// It has `room` for so many bytes before it must move them.
+    pub fn new(first: &Group, room: usize) -> Result<Self> {
+        let schema = first.metadata().schema_descr().root_schema_ptr();
+        let properties = WriterProperties::builder()
+            .set_offset_index_disabled(true)
+            .set_statistics_enabled(EnabledStatistics::Chunk);
+        let writer = SerializedFileWriter::new(Vec::with_capacity(room), schema, Arc::new(properties.build()))?;
+        Ok(Self { writer, hashes: String::new() })
+    }
+
+    pub fn push(&mut self, group: &Group) -> Result<()> {
+        let (mut joined, source) = (self.writer.next_row_group()?, group.columns());
         for column in group.metadata().columns() {
             let written = ColumnCloseResult {
                 bytes_written: column.compressed_size().unsigned_abs(),
@@ -199,13 +207,15 @@ pub(crate) fn join(groups: Vec<Group>) -> Result<Bytes> {
                 offset_index: None,
             };
             joined.append_column(&source, written)?;
-            hashes += &column_hash(&source.get_bytes(column.byte_range().0, column.byte_range().1 as usize)?);
+            self.hashes += &column_hash(&source.get_bytes(column.byte_range().0, column.byte_range().1 as usize)?);
         }
-        joined.close()?;
+        joined.close().map(drop)
     }
-    writer.append_key_value_metadata(KeyValue::new(COLUMN_HASHES.to_owned(), hashes));
-    writer.close()?;
-    Ok(file.into())
+
+    pub fn finish(mut self) -> Result<Bytes> {
+        self.writer.append_key_value_metadata(KeyValue::new(COLUMN_HASHES.to_owned(), self.hashes));
+        Ok(self.writer.into_inner()?.into())
+    }
 }
 
 /// Parses the bytes that follow a file's last row group.

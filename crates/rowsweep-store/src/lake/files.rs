@@ -9,12 +9,16 @@ use parquet::errors::ParquetError;
 use parquet::file::metadata::ParquetMetaData;
 use rowsweep_core::{Error, Result, Rows};
 
-use super::codec::{self, Columns, Group};
+use super::codec::{self, Columns, Group, Joiner};
 use super::objects::Objects;
 use crate::log::{damaged, hash};
 use crate::{Bounds, DataFile, Haste, NewFile, Piece, RowSet, Shape, Stored, Text};
 
 const SMALL_BYTES: u64 = 1 << 20;
+const FOOTER_ROOM: usize = 16 << 10;
+/// Only the part that gets written takes memory, and an allocator gives so large a block straight back to the system.
+const JOINING_ROOM: usize = 33 << 20;
+const READ_BACK_BYTES: usize = 4 << 20;
 
 /// A piece that is ready to go into a file.
 pub(crate) struct Part {
@@ -51,17 +55,39 @@ impl Part {
 }
 
 /// Writes a new file durably, and reads it back.
-pub(crate) fn write(objects: &Objects, new: NewFile, parts: Vec<Part>) -> Result<DataFile> {
-    let (pieces, groups): (Vec<Piece>, Vec<Group>) = parts.into_iter().map(|part| (part.piece, part.group)).unzip();
-    let bytes = codec::join(groups).map_err(unwritable)?;
+pub(crate) fn write(objects: &Objects, new: NewFile, parts: impl Iterator<Item = Result<Part>>) -> Result<DataFile> {
+    let (is_one_piece, mut parts) = (parts.size_hint().1 == Some(1), parts.peekable());
+    let first = parts.peek().ok_or_else(|| Error::store("a file needs a piece"))?.as_ref().map_err(Error::clone)?;
+    let room = if is_one_piece { first.group.bytes.len() + FOOTER_ROOM } else { JOINING_ROOM };
+    let (mut joiner, mut pieces) = (Joiner::new(&first.group, room).map_err(unwritable)?, Vec::new());
+    for part in parts {
+        let Part { piece, group } = part?;
+        joiner.push(&group).map_err(unwritable)?;
+        pieces.push(piece);
+    }
+    let bytes = joiner.finish().map_err(unwritable)?;
     let (haste, mut file) = (new.haste, new.into_file(pieces));
     let footer = bytes.get(file.bytes() as usize..).unwrap_or_default();
     (file.footer_bytes, file.footer_hash) = (footer.len() as u64, hash(footer));
-    // Names are unique, so one that is taken is our own retried request. The read-back judges either way.
-    objects.create(&file.path, bytes, haste)?;
-    let reader = FileReader::open(objects, &file, true, haste)?;
+    let reader = FileReader::over(objects, &file, Some(bytes.clone()), bytes.len() as u64)?;
     (0..file.pieces.len()).try_for_each(|place| reader.group(objects, &file, place).map(drop))?;
-    Ok(file)
+    // Names are unique, so one that is taken is our own retried request. The read-back judges either way.
+    objects.create(&file.path, bytes.clone(), haste)?;
+    read_back(objects, &file.path, &bytes, haste).map(|()| file)
+}
+
+fn read_back(objects: &Objects, path: &str, written: &[u8], haste: Haste) -> Result<()> {
+    let (missing, mut is_same) = (|| damaged(path, "is missing"), true);
+    if written.len() <= READ_BACK_BYTES || haste == Haste::Hurried {
+        is_same = objects.get(path, haste)?.ok_or_else(missing)? == written;
+    } else {
+        is_same &= objects.describe(path)?.ok_or_else(missing)?.size == written.len() as u64;
+        for (part, start) in written.chunks(READ_BACK_BYTES).zip((0..).step_by(READ_BACK_BYTES)) {
+            is_same =
+                is_same && objects.get_range(path, start..start + part.len() as u64)?.ok_or_else(missing)? == part;
+        }
+    }
+    if is_same { Ok(()) } else { Err(damaged(path, "does not match what was written")) }
 }
 
 /// A file whose size and footer are as the log says.
@@ -80,12 +106,16 @@ fn fetch(objects: &Objects, file: &DataFile, whole: Option<&Bytes>, range: Range
 
 impl FileReader {
     /// With `at_once`, even a large file is fetched in one request.
-    pub fn open(objects: &Objects, file: &DataFile, at_once: bool, haste: Haste) -> Result<Self> {
+    pub fn open(objects: &Objects, file: &DataFile, at_once: bool) -> Result<Self> {
         let (whole, size) = match at_once || file.bytes() < SMALL_BYTES {
-            true => objects.get(&file.path, haste)?.map(|whole| (Some(whole.clone()), whole.len() as u64)),
+            true => objects.get(&file.path, Haste::Patient)?.map(|whole| (Some(whole.clone()), whole.len() as u64)),
             false => objects.describe(&file.path)?.map(|object| (None, object.size)),
         }
         .ok_or_else(|| damaged(&file.path, "is missing"))?;
+        Self::over(objects, file, whole, size)
+    }
+
+    fn over(objects: &Objects, file: &DataFile, whole: Option<Bytes>, size: u64) -> Result<Self> {
         if size != file.bytes() {
             let how = if size < file.bytes() { "is cut short" } else { "has grown" };
             return Err(damaged(&file.path, format!("{how}: it has {size} bytes, and should have {}", file.bytes())));

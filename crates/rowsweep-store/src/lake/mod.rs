@@ -40,7 +40,7 @@ impl Lake {
             return Ok(known.clone());
         }
         let is_read_once = whole && file.pieces.len() == 1;
-        let reader = Arc::new(FileReader::open(&self.objects, file, is_read_once, Haste::Patient)?);
+        let reader = Arc::new(FileReader::open(&self.objects, file, is_read_once)?);
         if !is_read_once {
             let mut open_files = self.open_files.lock();
             open_files.push_front((file.path.clone(), reader.clone()));
@@ -92,7 +92,7 @@ impl Medium for Lake {
             Content::Stored(stored) => Ok(Part { piece: stored.piece.clone(), group: self.group(stored)? }),
             Content::New { rows, batch, number, copies } => Part::new(file.shape, &rows, batch, number, copies),
         });
-        let parts = parts.collect::<Result<_>>()?;
+
         files::write(&self.objects, file, parts)
     }
 
