@@ -235,7 +235,20 @@ impl Attempt<'_, '_, '_> {
             return Ok(());
         }
         let lineage = self.lineage()?;
+        // A copy that differs is the same row, updated. Alone, it holds back no row that has left the source.
+        let is_update = |row: &usize| self.verdicts[*row] == Verdict::Refused(Cause::Conflict) && pieces.is_copy(*row);
+        let (updates, mut refused): (Vec<usize>, Vec<usize>) = refused.into_iter().partition(is_update);
         let mut seen = vec![false; self.verdicts.len()];
+        for row in updates {
+            lineage.spread(row, |next| {
+                if pieces.is_copy(next) && self.verdicts[next] == Verdict::Load {
+                    self.verdicts[next] = Verdict::Refused(Cause::Conflict);
+                    refused.push(next);
+                }
+                pieces.is_copy(next) && !std::mem::replace(&mut seen[next], true)
+            });
+        }
+        seen.fill(false);
         for row in refused {
             let verdict = self.verdicts[row];
             lineage.spread(row, |next| {
@@ -250,6 +263,7 @@ impl Attempt<'_, '_, '_> {
             let piece = pieces.piece_of(row);
             !roots.contains(&piece) && pieces.stored[piece].shape.key.is_empty()
         };
+
         for root in present {
             lineage.spread(root, |next| {
                 if self.verdicts[next] == Verdict::Load && is_keyless_child(next) {

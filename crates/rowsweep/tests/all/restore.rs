@@ -220,3 +220,23 @@ fn an_empty_database_gets_the_tables(engine: Engine) {
         assert!(error.contains(by) || error.contains("unique"), "{error}");
     }
 }
+
+#[test]
+fn an_updated_copy_holds_back_no_family_that_shared_a_row_with_it() {
+    let world = World::new(
+        Engine::Sqlite,
+        "CREATE TABLE p (id int PRIMARY KEY, note text);
+         CREATE TABLE link (id int PRIMARY KEY, a int REFERENCES p ON DELETE CASCADE, b int REFERENCES p ON DELETE CASCADE);
+         CREATE TABLE pin (p int REFERENCES p);
+         INSERT INTO p VALUES (1, 'a'), (2, 'b'); INSERT INTO link VALUES (1, 1, 2); INSERT INTO pin VALUES (2)",
+    );
+    world.copy("p --all").exits(0);
+    world.delete_source("").exits(3);
+    world.db.execute("UPDATE p SET note = 'newer'");
+    assert_eq!((world.db.ids("p").as_str(), world.db.count("link")), ("2", 0));
+    assert_eq!(world.restore().exits(3).errors(), ["p conflict 1"]);
+    assert_eq!(
+        (world.db.query("SELECT note FROM p ORDER BY id"), world.db.count("link")),
+        (vec!["a".to_owned(), "newer".to_owned()], 1)
+    );
+}

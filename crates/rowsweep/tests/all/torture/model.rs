@@ -117,7 +117,7 @@ impl Model {
         loop {
             let (going, before) = (self.families(&roots), roots.len());
             let needed = self.live.difference(&going).flat_map(|id| self.needs(*id).map(|(_, parent)| parent));
-            let needed: Ids = needed.chain(self.held).collect();
+            let needed: Ids = needed.chain(self.families(&Ids::from_iter(self.held))).collect();
             roots.retain(|&root| self.families(&Ids::from([root])).is_disjoint(&needed));
             if roots.len() == before {
                 return going;
