@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use rowsweep_core::{
-    Cause, Checksum, Column, Condition, Error, ErrorKind, Key, KeyMatch, Protocol, Relation, Result, Selection,
+    Action, Cause, Checksum, Column, Condition, Error, ErrorKind, Key, KeyMatch, Protocol, Relation, Result, Selection,
     TableName, Triggers, dependency_order,
 };
 use rowsweep_db::{Loading, Lock, Query, Session};
@@ -235,8 +235,11 @@ impl Attempt<'_, '_, '_> {
             return Ok(());
         }
         let lineage = self.lineage()?;
-        // A copy that differs is the same row, updated. Alone, it holds back no row that has left the source.
-        let is_update = |row: &usize| self.verdicts[*row] == Verdict::Refused(Cause::Conflict) && pieces.is_copy(*row);
+        // A row that was only copied, and differs, is the same row, updated. It holds back none that has left the source.
+        let was_copied = pieces.restore.state.run_of(pieces.stored[0].piece.batch).action == Action::Copy;
+        let is_update = |row: &usize| {
+            was_copied && self.verdicts[*row] == Verdict::Refused(Cause::Conflict) && pieces.is_copy(*row)
+        };
         let (updates, mut refused): (Vec<usize>, Vec<usize>) = refused.into_iter().partition(is_update);
         let mut seen = vec![false; self.verdicts.len()];
         for row in updates {

@@ -76,13 +76,14 @@ impl Running {
 
     pub fn wait(mut self) -> Ran {
         self.release();
-        let exit = self.child.wait().unwrap().code();
+        let status = self.child.wait().unwrap();
         let [stdout, stderr] = self.outputs.each_mut().map(|file| {
             let mut text = String::new();
             file.rewind().and_then(|()| file.read_to_string(&mut text)).unwrap();
             text
         });
-        Ran { exit, stdout, stderr }
+        let ending = if status.code().is_none() { status.to_string() } else { String::new() };
+        Ran { exit: status.code(), stdout, stderr: stderr + &ending }
     }
 }
 
