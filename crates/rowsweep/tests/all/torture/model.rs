@@ -111,13 +111,23 @@ impl Model {
         }
     }
 
+    /// The held root's family, and the roots that would cascade away with one of its children.
+    fn protected(&self) -> Ids {
+        let family = self.families(&Ids::from_iter(self.held));
+        let goes_along = |(&at, parent): (&usize, &u64)| {
+            let relation = self.schema.relations[at];
+            relation.on_delete == Some("CASCADE") && relation.parent > 0 && family.contains(parent)
+        };
+        &family | &self.live.iter().copied().filter(|id| self.rows[id].parents.iter().any(goes_along)).collect()
+    }
+
     /// The most families that can go without a staying row being left to refer to one.
     pub fn going(&self, cutoff: u32) -> Ids {
         let mut roots = self.due_roots(cutoff);
         loop {
             let (going, before) = (self.families(&roots), roots.len());
             let needed = self.live.difference(&going).flat_map(|id| self.needs(*id).map(|(_, parent)| parent));
-            let needed: Ids = needed.chain(self.families(&Ids::from_iter(self.held))).collect();
+            let needed: Ids = needed.chain(self.protected()).collect();
             roots.retain(|&root| self.families(&Ids::from([root])).is_disjoint(&needed));
             if roots.len() == before {
                 return going;
