@@ -11,7 +11,8 @@ const RATE_SLICE: f64 = 0.25;
 
 /// A batch's size when about so many roots are `left`, so that the workers end together.
 pub(crate) fn fair_share(size: usize, left: usize, workers: usize) -> usize {
-    if left == 0 { size } else { left.div_ceil(workers).clamp(size.div_ceil(4), size) }
+    const NOT_WORTH_SHARING: usize = 2000;
+    if left == 0 { size } else { left.div_ceil(workers).max(size / 4).max(NOT_WORTH_SHARING).min(size) }
 }
 
 /// What a batch came to.

@@ -113,8 +113,8 @@ impl<'a> Worker<'a> {
     fn attempt(&mut self, units: &mut Vec<Unit>, in_order: bool, has_failed: bool) -> Result<Attempt> {
         let (sweep, job, started) = (self.sweep, self.sweep.job, Instant::now());
         let selected = units.iter().map(Vec::len).sum();
-        if job.plan.action.changes_rows() && job.has_holds.load(Ordering::Relaxed) && self.unheld_batches < CLEAN_STREAK
-        {
+        let may_be_under_holds = self.unheld_batches < CLEAN_STREAK || has_failed;
+        if job.plan.action.changes_rows() && job.has_holds.load(Ordering::Relaxed) && may_be_under_holds {
             self.set_aside_under_holds(units)?;
         }
         // A copy has no check that could fail, and detaching passes it, though a due row should have gone first.
