@@ -30,7 +30,7 @@ pub(super) struct Worker<'a> {
     sweep: &'a FamilySweep<'a>,
     pub connection: Connection<'a>,
     clean_batches: u32,
-    /// The same, for legal holds.
+    /// How many batches in a row had no root under a legal hold.
     unheld_batches: u32,
 }
 
